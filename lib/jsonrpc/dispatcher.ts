@@ -1,0 +1,188 @@
+/**
+ * The one JSON-RPC 2.0 dispatcher, used by clients and servers on every transport.
+ *
+ * It matches responses to our requests and runs a handler for theirs. It knows nothing of MCP, HTTP or timers: what a
+ * method means, and when to give up on one, is decided above it.
+ */
+import { errorResponse, INTERNAL_ERROR, INVALID_REQUEST, McpwireError, messageOf, RpcError } from './errors.ts';
+import type { Outcome } from './errors.ts';
+import { isRequest, isResponse } from './messages.ts';
+import type { Id, JsonObject, Message, Notification, Request, Response } from './messages.ts';
+import type { Arrival, Cancel, Route } from './transport.ts';
+
+/** A request of theirs that is being answered. */
+export class Incoming<A extends Arrival = Arrival> {
+  readonly arrival: A;
+  #controller: AbortController | undefined;
+
+  constructor(arrival: A) {
+    this.arrival = arrival;
+  }
+
+  /** Made on first use: most handlers never look, and a controller costs more than the rest of the dispatch. */
+  get signal(): AbortSignal {
+    return (this.#controller ??= new AbortController()).signal;
+  }
+
+  get aborted(): boolean {
+    return this.#controller?.signal.aborted ?? false;
+  }
+
+  abort(reason: Error): void {
+    (this.#controller ??= new AbortController()).abort(reason);
+  }
+}
+
+export type Handler<A extends Arrival = Arrival> = (
+  request: Request,
+  incoming: Incoming<A>,
+) => JsonObject | Promise<JsonObject>;
+
+/** Runs a handler and wraps what it returns or throws. An aborted request gets no response. */
+export async function answer<A extends Arrival>(
+  handler: Handler<A>,
+  request: Request,
+  incoming: Incoming<A>,
+): Promise<Response | undefined> {
+  let response: Response;
+  try {
+    response = { jsonrpc: '2.0', id: request.id, result: await handler(request, incoming) };
+  } catch (error) {
+    response = errorResponse(request.id, error);
+  }
+  return incoming.aborted ? undefined : response;
+}
+
+export interface DispatcherOptions<A extends Arrival> {
+  onRequest: Handler<A>;
+  /** Called in arrival order, so the last progress of a request is seen before its response. Must not throw. */
+  onNotification(notification: Notification, arrival: A): void;
+  /** A response to nothing that is in flight. */
+  onStray?(response: Response): void;
+  /** Requests of theirs past this many are refused. Reading never stops: the reply a handler awaits may be next. */
+  maxInFlight: number;
+  /** Ids for our requests, where a counter from 1 is not unique enough. */
+  nextId?: () => Id;
+}
+
+/** A request of ours. */
+export interface Call {
+  readonly id: Id;
+  readonly result: Promise<JsonObject>;
+}
+
+interface Pending {
+  resolve(result: JsonObject): void;
+  reject(error: Error): void;
+  cancel: Cancel | undefined;
+}
+
+export class Dispatcher<A extends Arrival = Arrival> {
+  readonly #options: DispatcherOptions<A>;
+  readonly #ours = new Map<Id, Pending>();
+  readonly #theirs = new Map<Id, Incoming<A>>();
+  #lastId = 0;
+  #closed = false;
+
+  constructor(options: DispatcherOptions<A>) {
+    this.#options = options;
+  }
+
+  /** How many requests of ours await a response. */
+  get awaited(): number {
+    return this.#ours.size;
+  }
+
+  /** How many requests of theirs are being answered. */
+  get answering(): number {
+    return this.#theirs.size;
+  }
+
+  awaits(id: Id): boolean {
+    return this.#ours.has(id);
+  }
+
+  call(route: Route, method: string, params?: JsonObject, mirrored?: Record<string, string>): Call {
+    const id = this.#options.nextId?.() ?? ++this.#lastId;
+    const result = new Promise<JsonObject>((resolve, reject) => {
+      if (this.#closed) throw new McpwireError('CONNECTION_LOST', `The connection ended before ${method} was sent.`);
+      const pending: Pending = { resolve, reject, cancel: undefined };
+      this.#ours.set(id, pending);
+      try {
+        const fail = (error: Error): void => this.fail(id, error);
+        pending.cancel = route.call({ jsonrpc: '2.0', id, method, params }, { mirrored, fail });
+      } catch (cause) {
+        this.fail(id, new McpwireError('INVALID_ARGUMENT', `${method} cannot be sent: ${messageOf(cause)}`, { cause }));
+      }
+    });
+    return { id, result };
+  }
+
+  /** Takes one incoming message; see `Receive`. */
+  readonly receive = (message: Message, arrival: A): Promise<Response | undefined> | undefined => {
+    if (this.#closed) return undefined;
+    if (isRequest(message)) return this.#answer(message, arrival);
+    if (isResponse(message)) this.#settle(message);
+    else this.#options.onNotification(message, arrival);
+    return undefined;
+  };
+
+  /** Fails a request of ours, with no word to the peer. */
+  fail(id: Id, error: Error): void {
+    this.#take(id)?.reject(error);
+  }
+
+  failAll(error: Error): void {
+    for (const id of this.#ours.keys()) this.fail(id, error);
+  }
+
+  /** Withdraws a request of ours. The error is made last, since only the transport knows if the request left. */
+  cancel(id: Id, reason: string, failure: (outcome: Outcome) => Error): void {
+    const pending = this.#take(id);
+    pending?.reject(failure(pending.cancel?.(reason) ?? 'unknown'));
+  }
+
+  /** Stops answering a request of theirs. Says whether there was one. */
+  abort(id: Id, reason: Error): boolean {
+    const incoming = this.#theirs.get(id);
+    incoming?.abort(reason);
+    return incoming !== undefined;
+  }
+
+  close(error: Error): void {
+    this.#closed = true;
+    this.failAll(error);
+    for (const incoming of this.#theirs.values()) incoming.abort(error);
+  }
+
+  /** The only way out for a request of ours, so that it settles once whichever of its endings comes first. */
+  #take(id: Id): Pending | undefined {
+    const pending = this.#ours.get(id);
+    this.#ours.delete(id);
+    return pending;
+  }
+
+  #settle(response: Response): void {
+    const pending = response.id === undefined || response.id === null ? undefined : this.#take(response.id);
+    if (!pending) this.#options.onStray?.(response);
+    else if ('result' in response) pending.resolve(response.result);
+    else pending.reject(new RpcError(response.error.code, response.error.message, response.error.data));
+  }
+
+  async #answer(request: Request, arrival: A): Promise<Response | undefined> {
+    const { id } = request;
+    const { maxInFlight, onRequest } = this.#options;
+    if (this.#theirs.has(id)) {
+      return errorResponse(id, new RpcError(INVALID_REQUEST, `The id ${JSON.stringify(id)} is already in flight.`));
+    }
+    if (this.#theirs.size >= maxInFlight) {
+      const limit = `More than ${maxInFlight} requests are in flight (maxInFlight); this one was not run.`;
+      return errorResponse(id, new RpcError(INTERNAL_ERROR, limit));
+    }
+    const incoming = new Incoming(arrival);
+    this.#theirs.set(id, incoming);
+    const response = await answer(onRequest, request, incoming);
+    this.#theirs.delete(id);
+    return response;
+  }
+}

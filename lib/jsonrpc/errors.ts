@@ -1,0 +1,92 @@
+/**
+ * Two kinds of failure, never confused: the peer answered with an error (`RpcError`), or something went wrong on
+ * this side or on the way (`McpwireError`).
+ */
+import type { ErrorResponse, Id, Response } from './messages.ts';
+
+export const PARSE_ERROR = -32700;
+export const INVALID_REQUEST = -32600;
+export const METHOD_NOT_FOUND = -32601;
+export const INVALID_PARAMS = -32602;
+export const INTERNAL_ERROR = -32603;
+
+/** A JSON-RPC error: one that the peer sent, or one that a handler throws in order to send it. */
+export class RpcError extends Error {
+  override readonly name = 'RpcError';
+  readonly code: number;
+  readonly data: unknown;
+
+  constructor(code: number, message: string, data?: unknown) {
+    super(message);
+    this.code = code;
+    this.data = data;
+  }
+}
+
+/** `unsent`: the peer did not act on the request, so it is safe to repeat. `unknown`: it may have. */
+export type Outcome = 'unsent' | 'unknown';
+
+export type ErrorCode =
+  | 'ABORTED'
+  | 'CLOSED'
+  | 'CONNECTION_LOST'
+  | 'CONNECT_FAILED'
+  | 'HTTP_STATUS'
+  | 'INVALID_ARGUMENT'
+  | 'INVALID_CONFIG'
+  | 'INVALID_RESPONSE'
+  | 'INVALID_TARGET'
+  | 'LIMIT_EXCEEDED'
+  | 'NOT_APPROVED'
+  | 'NOT_MCP'
+  | 'SESSION_LOST'
+  | 'STORE_FAILED'
+  | 'TIMEOUT'
+  | 'UNAUTHORIZED'
+  | 'UNKNOWN_TOOL'
+  | 'UNSUPPORTED';
+
+export interface ErrorDetails {
+  outcome?: Outcome;
+  status?: number;
+  retryAfterMs?: number;
+  cause?: unknown;
+}
+
+/** A local failure. */
+export class McpwireError extends Error {
+  override readonly name = 'McpwireError';
+  readonly code: ErrorCode;
+  readonly outcome: Outcome;
+  /** The HTTP status behind the failure. */
+  declare readonly status?: number;
+  /** How long the server asked us to wait. */
+  declare readonly retryAfterMs?: number;
+
+  constructor(code: ErrorCode, message: string, details: ErrorDetails = {}) {
+    super(message, details.cause === undefined ? undefined : { cause: details.cause });
+    this.code = code;
+    this.outcome = details.outcome ?? 'unsent';
+    if (details.status !== undefined) this.status = details.status;
+    if (details.retryAfterMs !== undefined) this.retryAfterMs = details.retryAfterMs;
+  }
+}
+
+export function messageOf(thrown: unknown): string {
+  return thrown instanceof Error ? thrown.message : String(thrown);
+}
+
+/** The response that reports a failure. Only its message crosses the wire, never its stack. */
+export function errorResponse(id: Id | null | undefined, thrown: unknown): ErrorResponse {
+  const { code, message, data } = thrown instanceof RpcError ? thrown : new RpcError(INTERNAL_ERROR, messageOf(thrown));
+  return { jsonrpc: '2.0', id, error: { code, message, data } };
+}
+
+/** A response as text. A result that JSON cannot hold, such as a BigInt or a cycle, fails its own request. */
+export function encodeResponse(response: Response): string {
+  try {
+    return JSON.stringify(response);
+  } catch (error) {
+    return JSON.stringify(errorResponse(response.id, `The result cannot be written as JSON: ${messageOf(error)}`));
+  }
+}

@@ -1,0 +1,92 @@
+/**
+ * Turns a two-way stream of text frames into a `Transport`. stdio, WebSocket and HTTP+SSE are all such channels, at
+ * both ends: every message shares one path, and a request is withdrawn with `notifications/cancelled`.
+ */
+import { McpwireError } from '../jsonrpc/errors.ts';
+import type { Message, Notification, Request, Response } from '../jsonrpc/messages.ts';
+import type { Cancel, Exchange, Receive, Transport } from '../jsonrpc/transport.ts';
+import { METHODS } from '../protocol/methods.ts';
+
+export interface Duplex {
+  /** Delivers each frame. Settles as `Transport.run` does. */
+  run(onFrame: (frame: string) => void): Promise<void>;
+  /** Returns a promise only where one frame can fail alone. */
+  send(frame: string): Promise<void> | undefined;
+  /** Undefined while there is room to send. Otherwise resolves when there is, or when the duplex ends. */
+  room(): Promise<void> | undefined;
+  close(): Promise<void>;
+}
+
+/** Reads one frame: delivers its messages and replies to them. A client forgives here what a server refuses. */
+export type FrameReader = (
+  frame: string,
+  deliver: (message: Message) => Promise<Response | undefined> | undefined,
+  reply: (frame: string) => void,
+) => void;
+
+export function cancellation({ id }: Request, reason: string): Notification {
+  return { jsonrpc: '2.0', method: 'notifications/cancelled', params: { requestId: id, reason } };
+}
+
+export class Channel implements Transport {
+  readonly #duplex: Duplex;
+  readonly #read: FrameReader;
+  /** Requests held back while the peer is not reading. Here they can still be withdrawn unsent. */
+  readonly #waiting = new Map<Exchange, string>();
+
+  constructor(duplex: Duplex, read: FrameReader) {
+    this.#duplex = duplex;
+    this.#read = read;
+  }
+
+  async run(receive: Receive): Promise<void> {
+    const arrival = { route: this };
+    const deliver = (message: Message): ReturnType<Receive> => receive(message, arrival);
+    const reply = (frame: string): void => this.#sendUnawaited(frame);
+    try {
+      await this.#duplex.run((frame) => this.#read(frame, deliver, reply));
+    } finally {
+      for (const exchange of this.#waiting.keys()) {
+        exchange.fail(new McpwireError('CONNECTION_LOST', 'The connection ended before the request was sent.'));
+      }
+      this.#waiting.clear();
+    }
+  }
+
+  async notify(notification: Notification): Promise<void> {
+    await this.#duplex.send(JSON.stringify(notification));
+    await this.#duplex.room();
+  }
+
+  call(request: Request, exchange: Exchange): Cancel {
+    const frame = JSON.stringify(request);
+    if (this.#waiting.size === 0 && !this.#duplex.room()) this.#sendRequest(frame, exchange);
+    else if (this.#waiting.set(exchange, frame).size === 1) void this.#sendWaiting();
+
+    return (reason) => {
+      if (this.#waiting.delete(exchange)) return 'unsent';
+      if (!METHODS.get(request.method)?.opening) this.#sendUnawaited(JSON.stringify(cancellation(request, reason)));
+      return 'unknown';
+    };
+  }
+
+  close(): Promise<void> {
+    return this.#duplex.close();
+  }
+
+  async #sendWaiting(): Promise<void> {
+    for (const [exchange, frame] of this.#waiting) {
+      await this.#duplex.room();
+      if (this.#waiting.delete(exchange)) this.#sendRequest(frame, exchange);
+    }
+  }
+
+  #sendRequest(frame: string, exchange: Exchange): void {
+    this.#duplex.send(frame)?.catch((error: Error) => exchange.fail(error));
+  }
+
+  /** For a response or a cancellation: nobody on this side waits for it, so nobody can be told that it was lost. */
+  #sendUnawaited(frame: string): void {
+    this.#duplex.send(frame)?.catch(() => {});
+  }
+}

@@ -1,0 +1,125 @@
+/**
+ * A server's process, from a safe start to an end that leaves nothing behind (Transports, "stdio", "Shutdown").
+ *
+ * Servers are often wrappers (`npx`, `uvx`, `sh -c`) or start helpers, so each runs in a process group of its own and
+ * signals go to the group.
+ */
+import { existsSync } from 'node:fs';
+import type { Readable, Writable } from 'node:stream';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { execa, execaSync } from 'execa';
+import { onExit } from 'signal-exit';
+import { McpwireError } from '../../jsonrpc/errors.ts';
+
+export interface Command {
+  command: string;
+  args: readonly string[];
+  /** Merged over the safe base. An undefined value removes a variable. */
+  env?: Record<string, string | undefined> | undefined;
+  cwd?: string | undefined;
+}
+
+export interface Exit {
+  code: number | null;
+  signal: NodeJS.Signals | null;
+}
+
+/** Listen to `stdout` and `stderr` in the tick that starts the process, or their first output is lost. */
+export interface ServerProcess {
+  readonly stdin: Writable;
+  readonly stdout: Readable;
+  readonly stderr: Readable;
+  /** Resolves once the process has exited and its output is read. Rejects if it could not start. */
+  readonly exited: Promise<Exit>;
+  /** Ends stdin, then sends TERM, then KILL, until the whole group is gone. Never rejects. */
+  stop(): Promise<void>;
+}
+
+/** The variables that a server inherits. The host's others may be secrets that are none of its business. */
+const INHERITED = new RegExp(
+  `^(${[
+    'PATH|HOME|USER|LOGNAME|SHELL|TERM|TMPDIR|TMP|TEMP|TZ|LANG|LANGUAGE|LC_\\w+',
+    '(HTTP|HTTPS|ALL|NO)_PROXY|NODE_EXTRA_CA_CERTS|SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE',
+    'APPDATA|LOCALAPPDATA|COMSPEC|HOMEDRIVE|HOMEPATH|PATHEXT|PROCESSOR_ARCHITECTURE|PROGRAMDATA|PROGRAMFILES',
+    'SYSTEMDRIVE|SYSTEMROOT|USERNAME|USERPROFILE|WINDIR',
+  ].join('|')})$`,
+  'i',
+);
+
+const GRACE_MS = 1000;
+/** How long output may trail the exit. A helper that inherited the pipes can hold them open for ever. */
+const TRAILING_OUTPUT_MS = 100;
+const POLL_MS = 20;
+const WINDOWS = process.platform === 'win32';
+
+export function startProcess(command: Command): ServerProcess {
+  const inherited = Object.entries(process.env).filter(([name]) => INHERITED.test(name));
+  const env = { ...Object.fromEntries(inherited), ...command.env };
+  const child = execa(command.command, command.args, {
+    env,
+    extendEnv: false,
+    cwd: command.cwd,
+    detached: !WINDOWS,
+    buffer: false,
+    // execa's errors repeat every argument, secrets included.
+    reject: false,
+  });
+  const { pid, stdin, stdout, stderr } = child;
+  // A write to a dead process is reported by `exited`, with a better cause than EPIPE.
+  stdin.on('error', () => {});
+
+  if (pid === undefined) {
+    const exited = child.then(({ code }) => Promise.reject(notStarted(command, code, env.PATH)));
+    return { stdin, stdout, stderr, exited, stop: () => exited.catch(() => {}) };
+  }
+
+  // A detached group gets no Ctrl-C from the terminal, and an exiting host cannot wait to be polite.
+  const removeExitHook = onExit(() => void signalGroup(pid, 'SIGKILL'));
+  const exit = new Promise<Exit>((resolve) => child.once('exit', (code, signal) => resolve({ code, signal })));
+  const exited = exit.then((status) => within(TRAILING_OUTPUT_MS, child).then(() => status));
+
+  const shutDown = async (): Promise<void> => {
+    stdin.end();
+    await within(GRACE_MS, exit);
+    signalGroup(pid, 'SIGTERM');
+    for (let waited = 0; waited < GRACE_MS && signalGroup(pid, 0); waited += POLL_MS) await sleep(POLL_MS);
+    signalGroup(pid, 'SIGKILL');
+    await within(GRACE_MS, exited);
+    removeExitHook();
+    for (const pipe of [stdin, stdout, stderr]) pipe.destroy();
+  };
+  let stopping: Promise<void> | undefined;
+  return { stdin, stdout, stderr, exited, stop: () => (stopping ??= shutDown()) };
+}
+
+/** Says whether any process was there to take the signal. Signal 0 only asks. */
+function signalGroup(pid: number, signal: NodeJS.Signals | 0): boolean {
+  if (WINDOWS)
+    return signal !== 0 && !execaSync('taskkill', ['/pid', String(pid), '/t', '/f'], { reject: false }).failed;
+  try {
+    return process.kill(-pid, signal);
+  } catch {
+    return false;
+  }
+}
+
+function within(ms: number, work: Promise<unknown>): Promise<void> {
+  return new Promise((resolve) => {
+    const timer = setTimeout(resolve, ms);
+    void work.then(() => resolve(clearTimeout(timer)));
+  });
+}
+
+function notStarted({ command, cwd }: Command, code: string | undefined, path: string | undefined): McpwireError {
+  const failure = (cause: string): McpwireError => new McpwireError('CONNECT_FAILED', cause);
+  if (cwd !== undefined && !existsSync(cwd)) return failure(`The folder ${cwd} (cwd) does not exist.`);
+  const assignment = /^(\w+)=/.exec(command);
+  if (assignment) return failure(`No shell runs the command, so set ${assignment[1]} with the env option.`);
+  if (code !== 'ENOENT') return failure(`The command ${command} could not be started (${code}).`);
+  if (/^([\w.-]+|\[[\da-f:]+\]):\d+([/?]|$)|^(localhost|[\w-]+(\.[\w-]+)+)\//i.test(command)) {
+    const address = command.replace(/\?.*/, '');
+    return failure(`The command ${address} was not found. If it is a server's address, write http://${address}`);
+  }
+  const searched = /[\\/]/.test(command) ? '' : ` on the PATH (${path})`;
+  return failure(`The command ${command} was not found${searched}.`);
+}

@@ -1,0 +1,71 @@
+/**
+ * Newline-delimited framing (Transports, "stdio").
+ *
+ * Lines are cut as bytes and decoded whole, so a character split across writes needs no care, the limit counts what
+ * is really held, and a long line costs time linear in its size.
+ */
+
+const LINE_FEED = 0x0a;
+const START_BYTES = 200;
+
+export interface LineHandlers {
+  /** A line that is not blank, without its line ending or a byte order mark. */
+  onLine(line: string): void;
+  /** A line passed the limit. `start` is how it began; the rest of it is skipped, and reading goes on after it. */
+  onOverflow(start: string): void;
+}
+
+export class LineReader {
+  readonly #maxBytes: number;
+  readonly #handlers: LineHandlers;
+  #parts: Buffer[] = [];
+  #bytes = 0;
+
+  constructor(maxBytes: number, handlers: LineHandlers) {
+    this.#maxBytes = maxBytes;
+    this.#handlers = handlers;
+  }
+
+  /** The size so far of the line that has not ended, held or skipped. */
+  get unfinishedBytes(): number {
+    return this.#bytes;
+  }
+
+  feed(chunk: Buffer): void {
+    let start = 0;
+    for (let end = chunk.indexOf(LINE_FEED); end !== -1; end = chunk.indexOf(LINE_FEED, start)) {
+      if (this.#bytes === 0 && end - start <= this.#maxBytes) {
+        this.#emit(chunk.toString('utf8', start, end));
+      } else {
+        this.#hold(chunk.subarray(start, end));
+        this.end();
+      }
+      start = end + 1;
+    }
+    if (start < chunk.length) this.#hold(chunk.subarray(start));
+  }
+
+  /** Ends the current line. At the end of input this delivers a last line that has no line feed. */
+  end(): void {
+    const line = Buffer.concat(this.#parts).toString();
+    this.#parts = [];
+    this.#bytes = 0;
+    this.#emit(line);
+  }
+
+  #hold(part: Buffer): void {
+    const skipping = this.#bytes > this.#maxBytes;
+    this.#bytes += part.length;
+    if (skipping) return;
+    this.#parts.push(part);
+    if (this.#bytes <= this.#maxBytes) return;
+    const start = Buffer.concat(this.#parts, Math.min(START_BYTES, this.#maxBytes)).toString();
+    this.#parts = [];
+    this.#handlers.onOverflow(start);
+  }
+
+  #emit(text: string): void {
+    const line = (text.startsWith('\uFEFF') ? text.slice(1) : text).trimEnd();
+    if (line !== '') this.#handlers.onLine(line);
+  }
+}

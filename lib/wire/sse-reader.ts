@@ -1,0 +1,45 @@
+/** Reads a `text/event-stream` body. An event counts only once it is whole, so a cut in the middle of one loses its id too. */
+import { createParser } from 'eventsource-parser';
+
+export interface SseEvent {
+  id: string | undefined;
+  /** `message` when the event names no type. */
+  event: string;
+  data: string;
+}
+
+export interface SseHandlers {
+  onEvent(event: SseEvent): void;
+  onRetry?: ((ms: number) => void) | undefined;
+  /** An event passed the limit. Nothing more is read. */
+  onOverflow(): void;
+}
+
+/** Room beside the data for the field name that the parser holds with an unfinished line. */
+const FIELD_NAME_BYTES = 'data: \r'.length;
+
+/** Returns the function to feed with the body's bytes. */
+export function sseReader(maxBytes: number, handlers: SseHandlers): (chunk: Uint8Array) => void {
+  const decoder = new TextDecoder();
+  let overflowed = false;
+
+  function overflow(): void {
+    if (!overflowed) handlers.onOverflow();
+    overflowed = true;
+  }
+
+  const parser = createParser({
+    // The parser's own limit counts characters, and misses an event that arrives in one chunk.
+    maxBufferSize: maxBytes + FIELD_NAME_BYTES,
+    onError: (error) => error.type === 'max-buffer-size-exceeded' && overflow(),
+    onRetry: handlers.onRetry,
+    onEvent({ id, event = 'message', data }) {
+      if (data.length * 3 > maxBytes && Buffer.byteLength(data) > maxBytes) overflow();
+      if (!overflowed) handlers.onEvent({ id, event, data });
+    },
+  });
+
+  return (chunk) => {
+    if (!overflowed) parser.feed(decoder.decode(chunk, { stream: true }));
+  };
+}

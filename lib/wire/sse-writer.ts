@@ -1,0 +1,19 @@
+/** Writes a `text/event-stream` body. */
+
+/** A comment: readers ignore it, and it keeps proxies from cutting a quiet stream. */
+export const KEEP_ALIVE = ':\n\n';
+
+export interface SseFields {
+  id?: string | undefined;
+  event?: string | undefined;
+  retry?: number | undefined;
+}
+
+/** One event. `data` is a single line, as compact JSON always is. It is sent even when empty, or readers drop the id. */
+export function formatEvent(data: string, { id, event, retry }: SseFields = {}): string {
+  let fields = '';
+  if (event !== undefined) fields += `event: ${event}\n`;
+  if (id !== undefined) fields += `id: ${id}\n`;
+  if (retry !== undefined) fields += `retry: ${retry}\n`;
+  return `${fields}data: ${data}\n\n`;
+}
