@@ -1,0 +1,55 @@
+/**
+ * What a command is. Each is the default export of one file in `commands/`, and the file's name is the command's.
+ *
+ * A command prints its result and returns an exit code. Parsing, help, signals and the report of a thrown error are
+ * the same for all of them, and happen in `main.ts`.
+ */
+import type { FlagTable, FlagValues } from './flags.ts';
+import type { Terminal } from './terminal.ts';
+
+export const EXIT = { ok: 0, failed: 1, usage: 2, unreachable: 3, unauthorized: 4 } as const;
+
+export interface Invocation<Flags extends FlagTable = FlagTable> {
+  /** The words that are not flags. Their number is within the command's `operands`. */
+  operands: string[];
+  flags: FlagValues<Flags>;
+  terminal: Terminal;
+  /** Aborted by Ctrl-C, by a request to terminate, and when nobody reads stdout any more. */
+  signal: AbortSignal;
+}
+
+export interface Command<Flags extends FlagTable = FlagTable> {
+  /** One line for the list of commands. */
+  summary: string;
+  /** What follows the command's name, one line for each form. */
+  usage: string[];
+  /** A paragraph for the command's own help. */
+  details?: string;
+  /** What follows `mcpwire` in each example. */
+  examples?: string[];
+  operands: [least: number, most: number];
+  flags: Flags;
+  run(invocation: Invocation<Flags>): Promise<number>;
+}
+
+/** Types `run`'s flags from the table beside it. */
+export function defineCommand<const Flags extends FlagTable>(command: Command<Flags>): Command<Flags> {
+  return command;
+}
+
+/** Ends the command with a message on stderr and an exit code. */
+export class CommandError extends Error {
+  readonly exitCode: number;
+
+  constructor(exitCode: number, message: string) {
+    super(message);
+    this.exitCode = exitCode;
+  }
+}
+
+/** The command line is wrong. */
+export class UsageError extends CommandError {
+  constructor(message: string) {
+    super(EXIT.usage, message);
+  }
+}
