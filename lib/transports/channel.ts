@@ -43,13 +43,14 @@ export class Channel implements Transport {
     const arrival = { route: this };
     const deliver = (message: Message): ReturnType<Receive> => receive(message, arrival);
     const reply = (frame: string): void => this.#sendUnawaited(frame);
+    let cause: unknown;
     try {
       await this.#duplex.run((frame) => this.#read(frame, deliver, reply));
+    } catch (error) {
+      cause = error;
+      throw error;
     } finally {
-      for (const exchange of this.#waiting.keys()) {
-        exchange.fail(new McpwireError('CONNECTION_LOST', 'The connection ended before the request was sent.'));
-      }
-      this.#waiting.clear();
+      this.#failWaiting(cause);
     }
   }
 
@@ -72,6 +73,15 @@ export class Channel implements Transport {
 
   close(): Promise<void> {
     return this.#duplex.close();
+  }
+
+  #failWaiting(cause: unknown): void {
+    const { code, message, status, retryAfterMs } =
+      cause instanceof McpwireError ? cause : new McpwireError('CONNECTION_LOST', 'The connection ended.');
+    for (const exchange of this.#waiting.keys()) {
+      exchange.fail(new McpwireError(code, message, { outcome: 'unsent', status, retryAfterMs }));
+    }
+    this.#waiting.clear();
   }
 
   async #sendWaiting(): Promise<void> {

@@ -1,0 +1,111 @@
+/**
+ * Client end of stdio (Transports, "stdio").
+ *
+ *   stdin   <-  one message per line
+ *   stdout  ->  one message per line
+ *   stderr  ->  free text
+ *
+ * The process is the connection: when it exits, so does this transport.
+ */
+import { McpwireError } from '../../jsonrpc/errors.ts';
+import type { Transport } from '../../jsonrpc/transport.ts';
+import { LineReader } from '../../wire/lines.ts';
+import type { Duplex } from '../channel.ts';
+import { clientChannel, tooLarge } from '../client-channel.ts';
+import { idAtStart } from '../leniency.ts';
+import type { Link } from '../link.ts';
+import { Outbox } from '../outbox.ts';
+import { startProcess } from './process.ts';
+import type { Command, Exit, ServerProcess } from './process.ts';
+
+const MAX_STDERR_LINE_BYTES = 16 * 1024;
+/** How far past the limit a line is skipped before it is taken to be endless. */
+const MAX_SKIPPED_BYTES = 256 * 1024 * 1024;
+/** Pipes close just before an exit is reported, and the exit is the better cause. */
+const EXIT_WAIT_MS = 500;
+
+export function stdioClient(command: Command, link: Link): Transport {
+  return clientChannel(new ProcessDuplex(command, link), link);
+}
+
+class ProcessDuplex implements Duplex {
+  readonly #command: Command;
+  readonly #link: Link;
+  #server!: ServerProcess;
+  #outbox!: Outbox;
+
+  constructor(command: Command, link: Link) {
+    this.#command = command;
+    this.#link = link;
+  }
+
+  run(onFrame: (frame: string) => void): Promise<void> {
+    const { stdin, stdout, exited } = (this.#server = startProcess(this.#command));
+    this.#outbox = new Outbox(stdin);
+    this.#drainStderr();
+
+    return new Promise((_resolve, reject) => {
+      this.#readStdout(onFrame, reject);
+      exited.then((exit) => reject(lost(describeExit(exit))), reject);
+      const closed = (pipe: string): unknown => setTimeout(reject, EXIT_WAIT_MS, lost(`closed its ${pipe}`)).unref();
+      stdout.once('end', () => closed('stdout'));
+      stdin.once('error', () => closed('stdin'));
+    });
+  }
+
+  send(frame: string): Promise<void> | undefined {
+    if (!this.#server.stdin.writable) return this.#refuse();
+    this.#link.observe?.({ type: 'send', text: frame });
+    this.#outbox.write(`${frame}\n`);
+    return undefined;
+  }
+
+  room(): Promise<void> | undefined {
+    return this.#outbox.room();
+  }
+
+  close(): Promise<void> {
+    return this.#server.stop();
+  }
+
+  /** Waits for the process to go, so that the error can say why it did. */
+  async #refuse(): Promise<never> {
+    await this.#server.stop();
+    throw new McpwireError('CONNECTION_LOST', `The server ${describeExit(await this.#server.exited)}.`);
+  }
+
+  #readStdout(onFrame: (frame: string) => void, fail: (cause: Error) => void): void {
+    const link = this.#link;
+    const lines = new LineReader(link.maxMessageBytes, {
+      onLine(line) {
+        link.observe?.({ type: 'receive', text: line });
+        if (!/^content-length: *\d+$/i.test(line)) return onFrame(line);
+        const cause = 'The server frames messages with Content-Length, as LSP does. MCP has one message per line.';
+        fail(new McpwireError('NOT_MCP', cause, { outcome: 'unknown' }));
+      },
+      onOverflow: (start) => link.lose(tooLarge(link), idAtStart(start)),
+    });
+    this.#server.stdout.on('end', () => lines.end());
+    this.#server.stdout.on('data', (chunk: Buffer) => {
+      lines.feed(chunk);
+      if (lines.unfinishedBytes > link.maxMessageBytes + MAX_SKIPPED_BYTES) fail(tooLarge(link));
+    });
+  }
+
+  /** Always, since a server blocks once the pipe is full. */
+  #drainStderr(): void {
+    const lines = new LineReader(MAX_STDERR_LINE_BYTES, {
+      onLine: (line) => this.#link.stderr(line),
+      onOverflow: (start) => this.#link.stderr(`${start.replace(/\S{0,100}$/, '')}…`),
+    });
+    this.#server.stderr.on('data', (chunk: Buffer) => lines.feed(chunk)).on('end', () => lines.end());
+  }
+}
+
+function describeExit({ code, signal }: Exit): string {
+  return signal === null ? `exited with code ${code}` : `was ended by ${signal}`;
+}
+
+function lost(how: string): McpwireError {
+  return new McpwireError('CONNECTION_LOST', `The server ${how}.`, { outcome: 'unknown' });
+}
