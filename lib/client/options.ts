@@ -34,6 +34,8 @@ export interface ConnectOptions {
   maxTotalMs?: number;
   /** For all of `connect`. Default: 60 s. */
   connectTimeoutMs?: number;
+  /** How often a WebSocket is pinged, and how long it may then stay silent. Default: 15 s. */
+  heartbeatMs?: number;
   /** Default: 64 MiB. */
   maxMessageBytes?: number;
   reconnect?: boolean | Backoff;
@@ -51,7 +53,7 @@ export interface ConnectOptions {
 export interface Backoff {
   /** The first wait; each later one doubles. Default: 100 ms. */
   initialDelayMs?: number;
-  /** Default: 30 s. */
+  /** Default: 10 s. */
   maxDelayMs?: number;
   /** Failures in a row before the client closes. Default: 5 for a process, no end for a network. */
   maxAttempts?: number;

@@ -1,0 +1,90 @@
+/** One target in, a working client out: tries each way to reach the target, and keeps the first that speaks MCP. */
+import { McpwireError, messageOf, RpcError } from '../jsonrpc/errors.ts';
+import { printable } from '../wire/text.ts';
+import { candidatesFor } from './candidates.ts';
+import type { Candidate } from './candidates.ts';
+import { Client } from './client.ts';
+import { Context } from './context.ts';
+import type { Era } from './era.ts';
+import { Handshake, isModernError } from './handshake.ts';
+import { opening } from './opening.ts';
+import type { ConnectOptions, Target } from './options.ts';
+import { settingsFrom } from './settings.ts';
+
+/**
+ * Connects to an MCP server. The transport and the revision are found without being told.
+ *
+ * @param target A URL, a command line, one entry of a host's `mcpServers`, or a function that makes a custom transport.
+ */
+export async function connect(target: Target, options: ConnectOptions = {}): Promise<Client> {
+  const context = new Context(settingsFrom(options));
+  const candidates = await candidatesFor(target, context);
+  const attempts: string[] = [];
+  context.target = candidates[0]!.label;
+  try {
+    const [candidate, era] = await opening(context, options.signal, (signal) =>
+      firstThatWorks(context, candidates, signal, attempts),
+    );
+    if (candidate.label !== context.target) {
+      context.events.warn(
+        'FALLBACK',
+        `${context.target} does not serve MCP, but ${candidate.label} does. Use that URL.`,
+      );
+      context.target = candidate.label;
+    }
+    setImmediate(() => context.events.release());
+    return new Client(context, candidate.patient ?? candidate, era, attempts.map(printable));
+  } catch (error) {
+    const failure = context.failure(`Could not connect to ${context.target}`, local(error), 'unsent');
+    context.lifetime.abort(failure);
+    throw failure;
+  }
+}
+
+async function firstThatWorks(
+  context: Context,
+  candidates: Candidate[],
+  signal: AbortSignal,
+  attempts: string[],
+): Promise<[Candidate, Era]> {
+  const queue = [...candidates];
+  const refusals: McpwireError[] = [];
+  for (const candidate of queue) {
+    try {
+      return [candidate, await new Handshake(context, candidate, signal, attempts).run()];
+    } catch (error) {
+      const failure = error instanceof RpcError && !isModernError(error) ? error.cause : error;
+      if (signal.aborted || candidates.length === 1 || !isElsewhere(failure))
+        throw withAttempts(local(error), attempts);
+      if (failure.code === 'TIMEOUT' && candidate.patient) queue.push(candidate.patient);
+      refusals.push(failure);
+    }
+  }
+  const hint = 'Nothing there speaks MCP. Is this the MCP endpoint? It is commonly /mcp.';
+  throw withAttempts(new McpwireError('NOT_MCP', hint, { status: refusals[0]?.status }), attempts);
+}
+
+/** Whether a failure says only that this transport is not served at this URL. */
+function isElsewhere(failure: unknown): failure is McpwireError {
+  if (!(failure instanceof McpwireError)) return false;
+  const { code, status = 0 } = failure;
+  if (code === 'HTTP_STATUS') return status === 501 || (status < 500 && status !== 403 && status !== 429);
+  return code === 'NOT_MCP' || code === 'TIMEOUT';
+}
+
+/** A server's refusal of the handshake is our failure to connect. */
+function local(error: unknown): McpwireError {
+  if (error instanceof McpwireError) return error;
+  if (!(error instanceof RpcError)) return new McpwireError('CONNECT_FAILED', messageOf(error), { cause: error });
+  const { status } = (error.cause ?? {}) as Partial<McpwireError>;
+  const refusal = `It refused the MCP handshake: ${error.message} (${error.code})`;
+  return new McpwireError(isModernError(error) ? 'UNSUPPORTED' : 'CONNECT_FAILED', refusal, { status });
+}
+
+/** Lists the attempts, unless they would only repeat the error. */
+function withAttempts(error: McpwireError, attempts: string[]): McpwireError {
+  const { code, message, status, retryAfterMs, cause } = error;
+  if (attempts.every((attempt) => message.includes(attempt.replace(/^.*?, \S+: /, '')))) return error;
+  const list = [...new Set(attempts)].map((attempt) => `\n  ${attempt}`).join('');
+  return new McpwireError(code, `${message}\nTried:${list}`, { status, retryAfterMs, cause });
+}

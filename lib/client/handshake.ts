@@ -1,0 +1,196 @@
+/**
+ * Finds the era that a server speaks (2026-07-28, Basic, "Versioning", on backward compatibility).
+ *
+ *   server/discover  ->  a result that lists a modern revision, or a modern error   modern
+ *                    ->  any other answer, or silence                               initialize
+ *                    ->  the server dies                                            start it again, initialize
+ *
+ * Legacy servers were never told what to do with a request before `initialize`, and do all of these.
+ */
+import { McpwireError, messageOf, RpcError } from '../jsonrpc/errors.ts';
+import { isObject } from '../jsonrpc/messages.ts';
+import type { JsonObject } from '../jsonrpc/messages.ts';
+import { HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION } from '../protocol/meta.ts';
+import { newestRevision, REVISIONS, VERSIONS } from '../protocol/revisions.ts';
+import type { Revision } from '../protocol/revisions.ts';
+import type { Candidate } from './candidates.ts';
+import { Connection } from './connection.ts';
+import type { Context } from './context.ts';
+import type { Era } from './era.ts';
+import { initialize } from './legacy.ts';
+import { callModern, ModernEra } from './modern.ts';
+
+const SILENCE_MS = 3000;
+
+/** What a probe showed: a modern server and what it said of itself, or the legacy revision to offer. */
+interface Finding {
+  revision: Revision;
+  discovered?: JsonObject;
+}
+
+export class Handshake {
+  readonly #context: Context;
+  readonly #candidate: Candidate;
+  readonly #signal: AbortSignal;
+  /** A line for each step and how it went. */
+  readonly #attempts: string[];
+  #connection!: Connection;
+
+  constructor(context: Context, candidate: Candidate, signal: AbortSignal, attempts: string[] = []) {
+    this.#context = context;
+    this.#candidate = candidate;
+    this.#signal = signal;
+    this.#attempts = attempts;
+  }
+
+  /** `known` is what an earlier connection found. A failed handshake leaves no process or socket behind. */
+  async run(known?: Revision): Promise<Era> {
+    const abort = (): void => void this.#connection.close(this.#signal.reason as McpwireError);
+    this.#signal.addEventListener('abort', abort);
+    try {
+      await this.#open();
+      const era = await this.#negotiate(known);
+      if (this.#connection.cause) throw this.#connection.cause;
+      return era;
+    } catch (error) {
+      const { cause } = this.#connection;
+      await this.#connection.close();
+      throw cause ?? error;
+    } finally {
+      this.#signal.removeEventListener('abort', abort);
+    }
+  }
+
+  async #open(): Promise<void> {
+    const connection = (this.#connection = new Connection(this.#context));
+    const transport = await this.#candidate.open(connection);
+    this.#signal.throwIfAborted();
+    connection.start(transport);
+  }
+
+  async #negotiate(known: Revision | undefined): Promise<Era> {
+    const pinned = this.#context.settings.pinnedRevision;
+    if (pinned?.era === 'legacy') return this.#initialize(pinned);
+    if (pinned) return this.#modern(await this.#probe(pinned));
+    if (known?.era === 'legacy') return this.#initializeOrElse(known, (error) => error instanceof RpcError);
+
+    try {
+      const finding = await this.#probeUntilSilence();
+      if (finding?.discovered) return this.#modern(finding);
+      // A server that was only slow answers the probe late, and then refuses `initialize`.
+      const wasModern = (error: unknown): boolean => isModernError(error) || (!finding && error instanceof RpcError);
+      return await this.#initializeOrElse(finding?.revision ?? newestRevision('legacy'), wasModern);
+    } catch (error) {
+      if (!(error instanceof McpwireError && error.code === 'CONNECTION_LOST')) throw error;
+      await this.#connection.close();
+      await this.#open();
+      return this.#initialize(newestRevision('legacy'));
+    }
+  }
+
+  /** After a refusal that `mayBeModern`, probes. The refusal stands if the server is not modern either. */
+  async #initializeOrElse(offer: Revision, mayBeModern: (error: unknown) => boolean): Promise<Era> {
+    try {
+      return await this.#initialize(offer);
+    } catch (error) {
+      const finding = mayBeModern(error) ? await this.#probeUntilSilence(isModernError(error)) : undefined;
+      if (!finding?.discovered) throw error;
+      return this.#modern(finding);
+    }
+  }
+
+  async #initialize(offer: Revision): Promise<Era> {
+    const era = await this.#noted('initialize', initialize(this.#context, this.#connection, offer));
+    this.#note('initialize', `agreed on ${era.revision.version}`);
+    return era;
+  }
+
+  #modern({ revision, discovered }: Finding): Era {
+    if (!discovered) {
+      const pinned = this.#context.settings.protocolVersion;
+      throw new McpwireError('UNSUPPORTED', `${pinned} is pinned, but the server does not speak it.`);
+    }
+    const overHttp = this.#candidate.transport === 'streamable-http';
+    return new ModernEra(this.#context, this.#connection, revision, discovered, overHttp);
+  }
+
+  /** Undefined after silence. The probe is then left unanswered: a cancellation is one more line to choke on. */
+  #probeUntilSilence(patient = false): Promise<Finding | undefined> {
+    return new Promise((resolve, reject) => {
+      const silence = this.#connection.after(patient ? Infinity : SILENCE_MS, () => {
+        this.#note('server/discover', `no answer in ${SILENCE_MS} ms`);
+        resolve(undefined);
+      });
+      void this.#probe(newestRevision('modern'))
+        .then(resolve, reject)
+        .finally(() => silence.clear());
+    });
+  }
+
+  async #probe(revision: Revision, mayAskAgain = true): Promise<Finding> {
+    const legacy = { revision: newestRevision('legacy') };
+    try {
+      const { result } = callModern(this.#context, this.#connection, revision, 'server/discover');
+      const discovered = await this.#noted('server/discover', result);
+      const shared = Array.isArray(discovered.supportedVersions) && this.#newestOf(discovered.supportedVersions);
+      this.#note('server/discover', shared ? `offers ${shared.version}` : 'the result names no revision');
+      if (!shared) return legacy;
+      return shared.era === 'modern' ? { revision: shared, discovered } : { revision: shared };
+    } catch (error) {
+      if (saysNothingOfEra(error)) throw error;
+      if (!isModernError(error)) return legacy;
+      if (error.code !== UNSUPPORTED_VERSION) {
+        this.#connection.forgive(`refused server/discover: ${this.#connection.quote(error.message)}`);
+        return { revision, discovered: {} };
+      }
+      const shared = this.#newestOf(isObject(error.data) ? [error.data.supported ?? []].flat() : []);
+      if (shared.era === 'legacy') return { revision: shared };
+      if (mayAskAgain) return this.#probe(shared, false);
+      throw new McpwireError('UNSUPPORTED', `The server lists ${shared.version} as supported, but refuses it.`);
+    }
+  }
+
+  #newestOf(versions: unknown[]): Revision {
+    const shared = REVISIONS.find(({ version }) => versions.includes(version));
+    if (shared) return shared;
+    const theirs = this.#connection.quote(JSON.stringify(versions));
+    throw new McpwireError('UNSUPPORTED', `The server speaks ${theirs}, and this client ${VERSIONS.join(', ')}.`);
+  }
+
+  async #noted<T>(method: string, step: Promise<T>): Promise<T> {
+    try {
+      return await step;
+    } catch (error) {
+      const [how = ''] = describeFailure(error).split(' Its last output:');
+      this.#note(method, how);
+      throw error;
+    }
+  }
+
+  #note(method: string, how: string): void {
+    // A probe that was given up on may still settle.
+    if (this.#connection.revision && method !== 'initialize') return;
+    const { transport, label } = this.#candidate;
+    const where = how.includes(label) ? transport : `${transport} ${label}`;
+    this.#attempts.push(this.#context.secrets.redact(`${where}, ${method}: ${how}`));
+  }
+}
+
+function describeFailure(error: unknown): string {
+  if (!(error instanceof RpcError)) return messageOf(error);
+  return error.cause ? messageOf(error.cause) : `error ${error.code}, ${error.message.slice(0, 200)}`;
+}
+
+type ModernCode = typeof HEADER_MISMATCH | typeof MISSING_CAPABILITY | typeof UNSUPPORTED_VERSION;
+
+export function isModernError(error: unknown): error is RpcError & { code: ModernCode } {
+  return error instanceof RpcError && [HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION].includes(error.code);
+}
+
+/** The request never got as far as an opinion on `server/discover`. A 500 may be one: some servers crash on it. */
+function saysNothingOfEra(error: unknown): boolean {
+  if (!(error instanceof McpwireError)) return !(error instanceof RpcError);
+  const { code, status = 0 } = error;
+  if (code === 'HTTP_STATUS') return status < 400 || status === 403 || status === 429 || status > 501;
+  return code !== 'NOT_MCP' && code !== 'INVALID_RESPONSE';
+}

@@ -1,0 +1,43 @@
+/**
+ * Every fault in the meaning of a server's messages that the client forgives. Faults in framing and HTTP are forgiven
+ * in `transports/leniency.ts`, and the ways to fumble `server/discover` are the subject of `handshake.ts`.
+ */
+import { METHOD_NOT_FOUND, RpcError } from '../jsonrpc/errors.ts';
+import { isObject } from '../jsonrpc/messages.ts';
+import type { Id, JsonObject } from '../jsonrpc/messages.ts';
+import type { CallToolResult, Implementation, ServerCapabilities } from '../protocol/types.ts';
+import type { ServerFacts } from './era.ts';
+
+/** Our ids are numbers, and some servers send them back as strings. */
+export function ourId(id: Id): Id {
+  return String(Number(id)) === id ? Number(id) : id;
+}
+
+/** Servers leave out their name or capabilities, or send null for what is absent. */
+export function serverFacts(result: JsonObject, serverInfo: unknown): ServerFacts {
+  const info = serverInfo ?? result.serverInfo;
+  return {
+    serverInfo: isObject(info) ? (info as Implementation) : undefined,
+    capabilities: isObject(result.capabilities) ? (result.capabilities as ServerCapabilities) : {},
+    instructions: typeof result.instructions === 'string' ? result.instructions : undefined,
+  };
+}
+
+/** A tool with only structured output may leave out `content`. */
+export function toolResult(result: JsonObject): CallToolResult {
+  result.content ??= [];
+  return result as CallToolResult;
+}
+
+/** Only an absent cursor ends a list, but servers also end one with null, or send the same cursor for ever. */
+export function nextCursor({ nextCursor }: JsonObject, seen: ReadonlySet<unknown>): unknown {
+  return nextCursor === null || seen.has(nextCursor) ? undefined : nextCursor;
+}
+
+/**
+ * Servers have tools that they forget to declare, so a list is always asked for. One that was neither declared nor
+ * implemented is empty.
+ */
+export function meansEmptyList(error: unknown, declared: boolean): boolean {
+  return !declared && error instanceof RpcError && error.code === METHOD_NOT_FOUND;
+}

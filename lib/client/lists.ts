@@ -1,0 +1,46 @@
+/** Reads a paged list to its end (Server utilities, "Pagination"). */
+import { McpwireError } from '../jsonrpc/errors.ts';
+import { isObject } from '../jsonrpc/messages.ts';
+import type { JsonObject } from '../jsonrpc/messages.ts';
+import type { Link } from '../transports/link.ts';
+import { nextCursor } from './leniency.ts';
+
+/** Where each list keeps its items, and what identifies one. */
+const LISTS = {
+  'tools/list': { field: 'tools', key: 'name' },
+  'prompts/list': { field: 'prompts', key: 'name' },
+  'resources/list': { field: 'resources', key: 'uri' },
+  'resources/templates/list': { field: 'resourceTemplates', key: 'uriTemplate' },
+} as const;
+
+export type ListMethod = keyof typeof LISTS;
+
+const MAX_PAGES = 10_000;
+
+export async function listAll(
+  method: ListMethod,
+  link: Pick<Link, 'forgive'>,
+  fetchPage: (params: JsonObject | undefined) => Promise<JsonObject>,
+): Promise<JsonObject[]> {
+  const { field, key } = LISTS[method];
+  const items = new Map<unknown, JsonObject>();
+  const cursors = new Set<unknown>();
+  let cursor: unknown;
+  do {
+    if (cursors.add(cursor).size > MAX_PAGES) {
+      throw new McpwireError('LIMIT_EXCEEDED', `The list has more than ${MAX_PAGES} pages.`, { outcome: 'unknown' });
+    }
+    const page = await fetchPage(cursor === undefined ? undefined : { cursor });
+    // Some serializers write an empty list as null.
+    const listed = page[field] === null ? [] : page[field];
+    if (!Array.isArray(listed)) {
+      throw new McpwireError('INVALID_RESPONSE', `The result has no "${field}" array.`, { outcome: 'unknown' });
+    }
+    for (const item of listed) {
+      if (!isObject(item) || typeof item[key] !== 'string') link.forgive(`lists an item with no "${key}" in ${method}`);
+      else if (!items.has(item[key])) items.set(item[key], item);
+    }
+    cursor = nextCursor(page, cursors);
+  } while (cursor !== undefined);
+  return [...items.values()];
+}

@@ -1,0 +1,81 @@
+/** The parts of a request that HTTP headers repeat (2026-07-28, Streamable HTTP, "Request Metadata"). */
+import { messageOf, RpcError } from '../../jsonrpc/errors.ts';
+import { isObject } from '../../jsonrpc/messages.ts';
+import type { JsonObject } from '../../jsonrpc/messages.ts';
+import { METHODS } from '../../protocol/methods.ts';
+import { mirroredParameters, mirroredValue } from '../../protocol/mirrored.ts';
+import type { MirroredParameter } from '../../protocol/mirrored.ts';
+import type { Revision } from '../../protocol/revisions.ts';
+import { encodeMirrored } from '../../wire/header-values.ts';
+import type { Connection } from '../connection.ts';
+
+export function mirroredHeaders({ version }: Revision, method: string, params?: JsonObject): Record<string, string> {
+  const headers: Record<string, string> = { 'mcp-protocol-version': version, 'mcp-method': encodeMirrored(method) };
+  const named = METHODS.get(method)?.named;
+  const name = named && params?.[named];
+  if (typeof name === 'string') headers['mcp-name'] = encodeMirrored(name);
+  return headers;
+}
+
+/**
+ * Which arguments of each tool go in `Mcp-Param-*` headers. Only the tool's schema says, so the first call lists the
+ * tools. What is learnt outlives `ttlMs`, or a server that gives 0 would have every call list again.
+ */
+export class ToolHeaders {
+  /** Whether a whole list has been seen since the last change. */
+  known = false;
+  readonly #connection: Connection;
+  readonly #listTools: () => Promise<unknown>;
+  readonly #parameters = new Map<unknown, MirroredParameter[]>();
+  #learning: Promise<void> | undefined;
+
+  constructor(connection: Connection, listTools: () => Promise<unknown>) {
+    this.#connection = connection;
+    this.#listTools = listTools;
+  }
+
+  learn(): Promise<void> {
+    return (this.#learning ??= this.#learn().finally(() => (this.#learning = undefined)));
+  }
+
+  forget(): void {
+    this.known = false;
+  }
+
+  /** Learns from one page of tools, and leaves out those whose annotations are invalid, as a client must. */
+  screen(page: JsonObject, params: JsonObject | undefined): JsonObject {
+    if (!Array.isArray(page.tools)) return page;
+    if (params?.cursor === undefined && page.nextCursor === undefined) this.#parameters.clear();
+    const tools = page.tools.filter((tool) => !isObject(tool) || this.#admit(tool));
+    if (typeof page.nextCursor !== 'string') this.known = true;
+    return { ...page, tools };
+  }
+
+  addTo(headers: Record<string, string>, params: JsonObject | undefined): void {
+    for (const parameter of this.#parameters.get(params?.name) ?? []) {
+      const value = mirroredValue(parameter, params?.arguments);
+      if (value !== undefined) headers[parameter.header] = encodeMirrored(String(value));
+    }
+  }
+
+  async #learn(): Promise<void> {
+    try {
+      await this.#listTools();
+    } catch (error) {
+      // A server that will not list its tools may still run them.
+      if (!(error instanceof RpcError)) throw error;
+    }
+    this.known = true;
+  }
+
+  #admit({ name, inputSchema }: JsonObject): boolean {
+    try {
+      this.#parameters.set(name, mirroredParameters(inputSchema));
+      return true;
+    } catch (error) {
+      const why = this.#connection.quote(`${String(name)}, which is left out: ${messageOf(error)}`);
+      this.#connection.forgive(`lists an invalid tool, ${why}`);
+      return false;
+    }
+  }
+}
