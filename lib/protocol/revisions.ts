@@ -1,4 +1,4 @@
-/** What differs between revisions, one row each. Code asks this table; it never compares dates. */
+/** What differs between revisions, each given as its changes to the one before. Code asks this table; it never compares dates. */
 
 export type ProtocolVersion = '2026-07-28' | '2025-11-25' | '2025-06-18' | '2025-03-26' | '2024-11-05';
 
@@ -12,17 +12,69 @@ export interface Revision {
   readonly primedStreams: boolean;
   /** The modes in which a server may ask the user for input. */
   readonly elicitation: readonly ('form' | 'url')[];
+  /** The kinds of content that results may hold. */
+  readonly content: readonly string[];
+  /** What a tool's structured result may be. */
+  readonly structured: 'object' | 'any';
+  /** How bad arguments to a tool are reported. A result is shown to the model, which can then correct them. */
+  readonly badArguments: 'error' | 'result';
+  /** The error code for a resource that does not exist. */
+  readonly unknownResource: number;
+  /** An error's id when the id at fault could not be read: null as in plain JSON-RPC, or left out. */
+  readonly unreadId: null | undefined;
 }
 
+const V2024_11_05: Revision = {
+  version: '2024-11-05',
+  era: 'legacy',
+  batches: false,
+  primedStreams: false,
+  elicitation: [],
+  content: ['text', 'image', 'resource'],
+  structured: 'object',
+  badArguments: 'error',
+  unknownResource: -32002,
+  unreadId: null,
+};
+
+const V2025_03_26: Revision = {
+  ...V2024_11_05,
+  version: '2025-03-26',
+  batches: true,
+  content: [...V2024_11_05.content, 'audio'],
+};
+
+const V2025_06_18: Revision = {
+  ...V2025_03_26,
+  version: '2025-06-18',
+  batches: false,
+  elicitation: ['form'],
+  content: [...V2025_03_26.content, 'resource_link'],
+};
+
+const V2025_11_25: Revision = {
+  ...V2025_06_18,
+  version: '2025-11-25',
+  primedStreams: true,
+  elicitation: ['form', 'url'],
+  badArguments: 'result',
+  unreadId: undefined,
+};
+
+const V2026_07_28: Revision = {
+  ...V2025_11_25,
+  version: '2026-07-28',
+  era: 'modern',
+  primedStreams: false,
+  structured: 'any',
+  unknownResource: -32602,
+};
+
 /** Newest first. */
-// prettier-ignore
-export const REVISIONS: readonly Revision[] = [
-  { version: '2026-07-28', era: 'modern', batches: false, primedStreams: false, elicitation: ['form', 'url'] },
-  { version: '2025-11-25', era: 'legacy', batches: false, primedStreams: true,  elicitation: ['form', 'url'] },
-  { version: '2025-06-18', era: 'legacy', batches: false, primedStreams: false, elicitation: ['form'] },
-  { version: '2025-03-26', era: 'legacy', batches: true,  primedStreams: false, elicitation: [] },
-  { version: '2024-11-05', era: 'legacy', batches: false, primedStreams: false, elicitation: [] },
-];
+export const REVISIONS: readonly Revision[] = [V2026_07_28, V2025_11_25, V2025_06_18, V2025_03_26, V2024_11_05];
+
+/** What a Streamable HTTP request speaks if it has neither a version header nor a session. */
+export const HEADERLESS_REVISION = V2025_03_26;
 
 export const VERSIONS: readonly ProtocolVersion[] = REVISIONS.map(({ version }) => version);
 

@@ -1,0 +1,54 @@
+/**
+ * What a modern request says about itself in `_meta` (2026-07-28, Basic, "Per-request protocol fields").
+ *
+ * On a server, era belongs to the request, not to the connection or the method.
+ */
+import { INVALID_PARAMS, RpcError } from '../jsonrpc/errors.ts';
+import { isObject } from '../jsonrpc/messages.ts';
+import type { JsonObject } from '../jsonrpc/messages.ts';
+import { META, metaOf, UNSUPPORTED_VERSION } from './meta.ts';
+import { findRevision, VERSIONS } from './revisions.ts';
+import { LOG_LEVELS } from './types.ts';
+import type { ClientCapabilities, LogLevel } from './types.ts';
+
+export interface Envelope {
+  readonly protocolVersion: string;
+  readonly clientCapabilities: ClientCapabilities;
+  readonly logLevel: LogLevel | undefined;
+}
+
+/** A version that is not known counts as modern, so that it is refused with the list of those that are. */
+export function isModern(params: JsonObject | undefined): boolean {
+  const meta = metaOf(params);
+  if (meta?.[META.protocolVersion] === undefined) return meta?.[META.clientCapabilities] !== undefined;
+  return findRevision(meta[META.protocolVersion])?.era !== 'legacy';
+}
+
+export function readEnvelope(params: JsonObject | undefined): Envelope {
+  const meta = metaOf(params) ?? {};
+  const protocolVersion = meta[META.protocolVersion];
+  const clientCapabilities = meta[META.clientCapabilities];
+  const logLevel = meta[META.logLevel];
+  if (typeof protocolVersion !== 'string') throw invalidParam(`_meta["${META.protocolVersion}"]`, 'a string');
+  if (!isObject(clientCapabilities)) throw invalidParam(`_meta["${META.clientCapabilities}"]`, 'an object');
+  return {
+    protocolVersion,
+    clientCapabilities,
+    logLevel: logLevel === undefined ? undefined : readLogLevel(logLevel, `_meta["${META.logLevel}"]`),
+  };
+}
+
+export function readLogLevel(value: unknown, field: string): LogLevel {
+  const level = LOG_LEVELS.find((known) => known === value);
+  if (!level) throw invalidParam(field, `one of ${LOG_LEVELS.join(', ')}`);
+  return level;
+}
+
+export function invalidParam(field: string, expected: string): RpcError {
+  return new RpcError(INVALID_PARAMS, `Invalid params: ${field} must be ${expected}.`);
+}
+
+export function unsupportedVersion(requested: string): RpcError {
+  const message = `Unsupported protocol version. This server speaks ${VERSIONS.join(', ')}.`;
+  return new RpcError(UNSUPPORTED_VERSION, message, { supported: VERSIONS, requested });
+}

@@ -1,0 +1,24 @@
+/** `mcpwire/server`: write a server once, and serve it on any transport to clients of any revision. */
+export { createServer } from './catalog.ts';
+export { createHandler } from './handler.ts';
+export { listen } from './listen.ts';
+export { serveStdio } from './stdio.ts';
+export { RpcError } from '../jsonrpc/errors.ts';
+
+export type { Principal, VerifyToken } from '../protocol/principal.ts';
+export type { Store } from '../store/contract.ts';
+export type {
+  Context,
+  Input,
+  InputRequired,
+  PromptDefinition,
+  Registration,
+  ResourceDefinition,
+  Server,
+  ServerOptions,
+  TemplateDefinition,
+  ToolDefinition,
+} from './definitions.ts';
+export type { HandlerOptions, HttpHandler } from './handler.ts';
+export type { Listener, ListenOptions } from './listen.ts';
+export type { StdioOptions } from './stdio.ts';

@@ -1,0 +1,55 @@
+/** Resources and resource templates (Server, "Resources"). A plain resource is a template that gives one URI. */
+import { RpcError } from '../jsonrpc/errors.ts';
+import { isObject } from '../jsonrpc/messages.ts';
+import type { JsonObject } from '../jsonrpc/messages.ts';
+import type { Revision } from '../protocol/revisions.ts';
+import type { RequestContext } from './context.ts';
+import type { Completers, Handler, ResourceReturn, TemplateDefinition } from './definitions.ts';
+import { Questions } from './input.ts';
+import type { Entry } from './listing.ts';
+import { UriTemplate } from './uri-template.ts';
+
+export class Resource implements Entry {
+  readonly listed: { name: string; mimeType?: string };
+  readonly scopes: readonly string[];
+  readonly completers: Completers | undefined;
+  readonly caching: { ttlMs: number; cacheScope: string };
+  readonly template: UriTemplate | undefined;
+  readonly #handler: Handler<never, ResourceReturn>;
+
+  constructor(
+    field: 'uri' | 'uriTemplate',
+    key: string,
+    definition: TemplateDefinition,
+    handler: Handler<never, ResourceReturn>,
+  ) {
+    const { name = key, complete, scopes = [], ttlMs = 0, cacheScope = 'private', ...described } = definition;
+    if (field === 'uri' && !/^[a-z][a-z\d+.-]*:/i.test(key))
+      throw new Error('it must be a URI with a scheme, such as notes://today');
+    if (!Number.isInteger(ttlMs) || ttlMs < 0) throw new Error('its ttlMs must be a whole number, 0 or more');
+    this.template = field === 'uriTemplate' ? new UriTemplate(key) : undefined;
+    this.listed = { [field]: key, name, ...described };
+    this.scopes = scopes;
+    this.completers = complete;
+    this.caching = { ttlMs, cacheScope };
+    this.#handler = handler;
+  }
+
+  async read(uri: string, context: RequestContext): Promise<JsonObject | Questions> {
+    const returned: unknown = await this.#handler({ uri, ...this.template?.match(uri) } as never, context);
+    const { mimeType } = this.listed;
+    if (returned instanceof Questions) return returned;
+    if (returned === undefined) throw notFound(uri, context.revision);
+    if (typeof returned === 'string') return { contents: [{ uri, mimeType, text: returned }] };
+    if (returned instanceof Uint8Array) {
+      const blob = Buffer.from(returned.buffer, returned.byteOffset, returned.byteLength).toString('base64');
+      return { contents: [{ uri, mimeType, blob }] };
+    }
+    if (isObject(returned) && Array.isArray(returned.contents)) return returned;
+    throw new TypeError(`The resource ${this.listed.name} returned neither a string, bytes nor { contents }.`);
+  }
+}
+
+export function notFound(uri: string, { unknownResource }: Revision): RpcError {
+  return new RpcError(unknownResource, `Resource not found: ${uri.slice(0, 200)}`, { uri });
+}

@@ -1,0 +1,157 @@
+/**
+ * The server's side of one channel: stdio, a WebSocket or an HTTP+SSE stream.
+ *
+ * For a legacy client the connection is the session. What `initialize` agreed and what the client subscribed to live
+ * here, in this process, and end with it. Modern requests share the dispatcher and nothing else.
+ */
+import { setTimeout as sleep } from 'node:timers/promises';
+import { Dispatcher } from '../jsonrpc/dispatcher.ts';
+import { encodeResponse, McpwireError } from '../jsonrpc/errors.ts';
+import type { Route } from '../jsonrpc/transport.ts';
+import type { Principal } from '../protocol/principal.ts';
+import { findRevision } from '../protocol/revisions.ts';
+import { SHUTTING_DOWN, unavailable } from '../protocol/serving.ts';
+import type { Caller, Limits, Service, Session, SessionState, Topic } from '../protocol/serving.ts';
+import type { Stop, Store } from '../store/contract.ts';
+import { Channel } from './channel.ts';
+import type { Duplex } from './channel.ts';
+import { answerBatch, Malformed, parseFrame, underRevision } from './frames.ts';
+import type { Deliver, Frame } from './frames.ts';
+
+/** What every server end is given. */
+export interface Host {
+  readonly service: Service;
+  readonly store: Store;
+  readonly limits: Limits;
+}
+
+export interface ServerDuplex extends Duplex {
+  /** Who sent the frame that is being delivered. */
+  readonly principal: Principal | undefined;
+}
+
+export class Connection implements Session {
+  readonly dispatcher: Dispatcher<Caller>;
+  state: SessionState = {};
+  readonly #host: Host;
+  readonly #duplex: ServerDuplex;
+  readonly #channel: Channel;
+  readonly #listens = new Set<() => void>();
+  readonly #watched = new Map<string, Promise<Stop>>();
+  #draining = false;
+  /** Set once nothing more can be read, so that no question is asked in vain. */
+  #deaf: Error | undefined;
+
+  constructor(host: Host, duplex: ServerDuplex) {
+    this.#host = host;
+    this.#duplex = duplex;
+    this.#channel = new Channel(duplex, (text, deliver) => this.#read(parseFrame(text, host.limits), deliver));
+    this.dispatcher = new Dispatcher<Caller>({
+      maxInFlight: host.limits.maxInFlight,
+      onNotification: host.service.notified,
+      onRequest: (request, incoming) => {
+        if (this.#draining) throw unavailable(SHUTTING_DOWN);
+        return host.service.answer(request, incoming);
+      },
+    });
+  }
+
+  /** Serves until the channel ends. Calls still under way are then aborted. */
+  async run(): Promise<void> {
+    const route: Route = {
+      notify: (notification) => this.#channel.notify(notification),
+      call: (request, exchange) => {
+        if (this.#deaf) throw this.#deaf;
+        return this.#channel.call(request, exchange);
+      },
+    };
+    try {
+      await this.#channel.run((message) =>
+        this.dispatcher.receive(message, {
+          route,
+          principal: this.#duplex.principal,
+          session: this,
+          listens: this.#listens,
+        }),
+      );
+    } finally {
+      this.dispatcher.close(new McpwireError('CONNECTION_LOST', 'The client disconnected.'));
+      for (const name of this.#watched.keys()) this.#stopWatching(name);
+    }
+  }
+
+  get busy(): boolean {
+    return this.dispatcher.answering > 0;
+  }
+
+  /** Refuses new requests and ends the listens. Calls under way go on. */
+  drain(): void {
+    this.#draining = true;
+    for (const end of this.#listens) end();
+  }
+
+  /** The client will send nothing more, though it may still read. */
+  inputEnded(): void {
+    this.#deaf = new McpwireError('CONNECTION_LOST', 'The client has closed its side, and can answer no question.');
+    this.dispatcher.failAll(this.#deaf);
+    this.drain();
+  }
+
+  close(): Promise<void> {
+    return this.#channel.close();
+  }
+
+  /** Answers something that is not a message. If it was meant to answer a question, that fails too. */
+  refuse(malformed: Malformed): void {
+    if (malformed.answers !== undefined) this.dispatcher.fail(malformed.answers, malformed.error);
+    this.#send(encodeResponse(malformed.response(findRevision(this.state.protocolVersion))));
+  }
+
+  async update(changes: SessionState): Promise<void> {
+    this.state = { ...this.state, ...changes };
+  }
+
+  async watch(topics: readonly Topic[], maxTopics: number): Promise<boolean> {
+    const added = topics.filter(({ name }) => !this.#watched.has(name));
+    if (this.#watched.size + added.length > maxTopics) return false;
+    const subscribing = added.map(({ name, notification }) => {
+      const subscription = this.#host.store.subscribe(name, () => this.#send(JSON.stringify(notification)));
+      this.#watched.set(name, subscription);
+      return subscription;
+    });
+    await Promise.all(subscribing).catch(async (error: unknown) => {
+      await this.unwatch(added);
+      throw error;
+    });
+    return true;
+  }
+
+  async unwatch(topics: readonly Topic[]): Promise<void> {
+    for (const { name } of topics) this.#stopWatching(name);
+  }
+
+  #stopWatching(name: string): void {
+    this.#watched.get(name)?.then(
+      (stop) => stop(),
+      () => {},
+    );
+    this.#watched.delete(name);
+  }
+
+  #read(parsed: Frame, deliver: Deliver): void {
+    const frame = Array.isArray(parsed) ? underRevision(parsed, findRevision(this.state.protocolVersion)) : parsed;
+    if (frame instanceof Malformed) this.refuse(frame);
+    else if (Array.isArray(frame)) void answerBatch(frame, deliver).then((text) => text && this.#send(text));
+    else void deliver(frame)?.then((response) => response && this.#send(encodeResponse(response)));
+  }
+
+  #send(text: string): void {
+    void this.#duplex.send(text);
+  }
+}
+
+/** Waits for work to finish, up to a bound. Looking now and then, at shutdown, spares every request the bookkeeping. */
+export async function whileBusy(busy: () => boolean, maxMs: number): Promise<void> {
+  const deadline = performance.now() + maxMs;
+  while (busy() && performance.now() < deadline) await sleep(10);
+}

@@ -1,0 +1,77 @@
+/**
+ * Which pages and host names may reach the server (Streamable HTTP, "Security"), on all three network transports.
+ *
+ * Any web page can make a browser call a local port. Its `Origin` gives it away; if it has pointed its own DNS name at
+ * this machine, so does `Host`. A page that is allowed gets the CORS headers that it needs.
+ */
+import { Refusal } from './server-reply.ts';
+import type { Reply } from './server-reply.ts';
+
+export interface OriginOptions {
+  /** Names that `Host` may give besides loopback's, with or without a port. `'*'` allows any. */
+  readonly allowedHosts?: readonly string[] | undefined;
+  /** Origins whose pages may call, such as `https://app.example.com`. `'*'` allows any. Default: pages on loopback. */
+  readonly allowedOrigins?: readonly string[] | undefined;
+}
+
+const LOOPBACK = ['localhost', '127.0.0.1', '[::1]'];
+const EXPOSED_HEADERS = 'Mcp-Session-Id, WWW-Authenticate, Retry-After';
+
+export class OriginGuard {
+  readonly #hosts: ReadonlySet<string>;
+  readonly #origins: ReadonlySet<string> | undefined;
+
+  constructor({ allowedHosts = [], allowedOrigins }: OriginOptions) {
+    this.#hosts = new Set([...LOOPBACK, ...allowedHosts.map(normalHost)]);
+    this.#origins = allowedOrigins && new Set(allowedOrigins.map(normalOrigin));
+  }
+
+  /** Whether a `Host` is allowed by name, rather than by `'*'`. */
+  lists(host: string): boolean {
+    return this.#hosts.has(withoutPort(host)) || this.#hosts.has(host);
+  }
+
+  check(reply: Reply): void {
+    if (!this.lists(reply.header('host')?.toLowerCase() ?? '') && !this.#hosts.has('*')) {
+      throw new Refusal(403, 'This Host is not allowed. To allow it, add it to the allowedHosts option.');
+    }
+    const origin = reply.header('origin');
+    if (origin === undefined) return;
+    if (!this.#allows(origin.toLowerCase())) {
+      throw new Refusal(403, 'This Origin is not allowed. To allow it, add it to the allowedOrigins option.');
+    }
+    reply.response.setHeader('access-control-allow-origin', origin);
+    reply.response.setHeader('access-control-expose-headers', EXPOSED_HEADERS);
+    reply.response.appendHeader('vary', 'Origin');
+  }
+
+  #allows(origin: string): boolean {
+    if (this.#origins) return this.#origins.has(origin) || this.#origins.has('*');
+    return LOOPBACK.includes(withoutPort(/^https?:\/\/(.*)/.exec(origin)?.[1] ?? ''));
+  }
+}
+
+/** The headers asked for are allowed as they stand, since `Mcp-Param-*` cannot be listed ahead. */
+export function answerPreflight(reply: Reply): void {
+  reply.empty(204, {
+    'access-control-allow-methods': 'GET, POST, DELETE',
+    'access-control-allow-headers': reply.header('access-control-request-headers') ?? '',
+    'access-control-max-age': '600',
+  });
+}
+
+export function withoutPort(host: string): string {
+  return host.replace(/:\d+$/, '');
+}
+
+function normalHost(entry: string): string {
+  if (/^(\*|[^\s/*]+)$/.test(entry)) return entry.toLowerCase();
+  throw new TypeError(`allowedHosts takes names such as mcp.example.com, not ${JSON.stringify(entry)}.`);
+}
+
+function normalOrigin(entry: string): string {
+  if (entry === '*' || entry === 'null') return entry;
+  const { protocol = '', host = '' } = URL.canParse(entry) ? new URL(entry) : {};
+  if (host && !host.includes('*')) return `${protocol}//${host}`.toLowerCase();
+  throw new TypeError(`allowedOrigins takes origins such as https://app.example.com, not ${JSON.stringify(entry)}.`);
+}

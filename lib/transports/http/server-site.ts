@@ -1,0 +1,109 @@
+/**
+ * What the three network ends of one server share: the guards, what is open, and the clock.
+ *
+ * One clock serves every reply and socket. Keep-alives, silent calls and lapsed tokens need no more precision than a
+ * quarter of a second, and so a request needs no timer, and a revocation no listener.
+ */
+import { isRequest } from '../../jsonrpc/messages.ts';
+import type { Message } from '../../jsonrpc/messages.ts';
+import { SHUTTING_DOWN, unavailable } from '../../protocol/serving.ts';
+import type { Limits, Service } from '../../protocol/serving.ts';
+import type { Store } from '../../store/contract.ts';
+import { Connection, whileBusy } from '../connection.ts';
+import type { Host, ServerDuplex } from '../connection.ts';
+import type { BearerGuard, Place } from './server-bearer.ts';
+import type { Reply } from './server-reply.ts';
+
+const TICK_MS = 250;
+
+/** One request that has passed the guards. */
+export interface Visit {
+  readonly reply: Reply;
+  readonly place: Place;
+  /** The body, if a framework has already read it. */
+  readonly parsedBody: unknown;
+}
+
+export class Site implements Host {
+  readonly service: Service;
+  readonly store: Store;
+  readonly limits: Limits;
+  readonly replies = new Set<Reply>();
+  /** Called on every tick. */
+  readonly chores = new Set<(now: number) => void>();
+  /** Those that came by POST. A channel has its own. */
+  readonly listens = new Set<() => void>();
+  readonly #connections = new Set<Connection>();
+  readonly #bearer: BearerGuard | undefined;
+  readonly #clock: NodeJS.Timeout;
+  #closing = false;
+
+  constructor({ service, store, limits }: Host, bearer: BearerGuard | undefined) {
+    this.service = service;
+    this.store = store;
+    this.limits = limits;
+    this.#bearer = bearer;
+    const tickMs = Math.min(TICK_MS, limits.keepAliveMs, limits.sessionIdleMs / 4);
+    this.#clock = setInterval(() => this.#tick(), tickMs).unref();
+  }
+
+  /** Lets posted messages in. A closing server still takes answers and cancellations, which help calls to finish. */
+  admit({ reply, place }: Visit, messages: readonly Message[]): void {
+    for (const message of messages) {
+      if (!isRequest(message)) continue;
+      this.requireOpen();
+      this.#bearer?.requireScopes(reply, place, this.service.scopesFor(message));
+    }
+  }
+
+  requireOpen(): void {
+    if (this.#closing) throw unavailable(SHUTTING_DOWN);
+  }
+
+  /** Channels and listens are the sessions that live in this process rather than in the store. */
+  requireVacancy(): void {
+    this.requireOpen();
+    if (this.#connections.size + this.listens.size >= this.limits.maxSessions) throw tooManySessions(this.limits);
+  }
+
+  /** Serves a channel until it ends. */
+  async serve(duplex: ServerDuplex): Promise<void> {
+    const connection = new Connection(this, duplex);
+    this.#connections.add(connection);
+    await connection.run().finally(() => this.#connections.delete(connection));
+  }
+
+  async close(): Promise<void> {
+    this.#closing = true;
+    for (const end of this.listens) end();
+    for (const connection of this.#connections) connection.drain();
+    await whileBusy(() => this.#busy(), this.limits.shutdownMs);
+
+    for (const reply of this.replies) reply.whenAbandoned?.('The server shut down before the request finished.');
+    const closed = Promise.all([...this.#connections].map((connection) => connection.close()));
+    await whileBusy(() => [...this.replies].some((reply) => isPost(reply) && !reply.response.destroyed), TICK_MS);
+    for (const reply of this.replies) reply.cut();
+    await closed;
+    clearInterval(this.#clock);
+  }
+
+  #busy(): boolean {
+    const working = (reply: Reply): boolean =>
+      isPost(reply) || (!reply.response.destroyed && reply.response.writableLength > 0);
+    return [...this.replies].some(working) || [...this.#connections].some(({ busy }) => busy);
+  }
+
+  #tick(): void {
+    const now = performance.now();
+    for (const reply of this.replies) reply.tick(now);
+    for (const chore of this.chores) chore(now);
+  }
+}
+
+function isPost({ request }: Reply): boolean {
+  return request.method === 'POST';
+}
+
+export function tooManySessions({ maxSessions }: Limits): Error {
+  return unavailable(`The server already has ${maxSessions} sessions (maxSessions).`);
+}

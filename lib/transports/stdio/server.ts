@@ -1,0 +1,77 @@
+/**
+ * Server end of stdio (Transports, "stdio").
+ *
+ *   stdin    ->  {a request}\n
+ *   stdout   <-  {its response}\n      and nothing but messages
+ *   stderr   <-  anything
+ *
+ * The end of stdin is the client's way to say stop: replies under way are finished first. If stdout breaks, nobody is
+ * left to reply to.
+ */
+import type { Principal } from '../../protocol/principal.ts';
+import { LineReader } from '../../wire/lines.ts';
+import { Backlog } from '../backlog.ts';
+import { Connection, whileBusy } from '../connection.ts';
+import type { Host } from '../connection.ts';
+import { tooLarge } from '../frames.ts';
+import { Outbox } from '../outbox.ts';
+
+export async function serveStandardStreams(host: Host, principal: Principal | undefined): Promise<void> {
+  const { stdin, stdout } = process;
+  const { maxMessageBytes, maxUnsentBytes, shutdownMs } = host.limits;
+  const write = claimStdout();
+
+  let open = true;
+  let markEnded = (): void => {};
+  const ended = new Promise<void>((resolve) => (markEnded = resolve));
+  function end(): void {
+    open = false;
+    stdin.destroy();
+    markEnded();
+  }
+  const outbox = new Outbox(stdout);
+  const backlog = new Backlog(stdout, maxUnsentBytes, () => {
+    process.stderr.write(`The client has left more than ${maxUnsentBytes} bytes unread (maxUnsentBytes). Stopping.\n`);
+    end();
+  });
+  stdout.on('error', end);
+
+  async function finish(): Promise<void> {
+    connection.inputEnded();
+    await whileBusy(() => open && (connection.busy || stdout.writableLength > 0), shutdownMs);
+    end();
+  }
+
+  const connection: Connection = new Connection(host, {
+    principal,
+    run(onLine) {
+      const onOverflow = (start: string): void => connection.refuse(tooLarge(maxMessageBytes, start));
+      const lines = new LineReader(maxMessageBytes, { onLine, onOverflow });
+      stdin.on('data', (chunk: Buffer) => lines.feed(chunk));
+      stdin.on('error', () => void finish());
+      stdin.on('end', () => {
+        lines.end();
+        void finish();
+      });
+      return ended;
+    },
+    send(frame) {
+      if (!open || !backlog.admits(frame)) return;
+      outbox.join();
+      write(`${frame}\n`);
+    },
+    room: () => (open ? outbox.room() : undefined),
+    close: async () => end(),
+  });
+  await connection.run();
+}
+
+/** Sends to stderr all else that the process prints, `console.log` included, and returns the one way to stdout. */
+function claimStdout(): (text: string) => void {
+  const { stdout, stderr } = process;
+  const write = stdout.write.bind(stdout);
+  stdout.write = stderr.write.bind(stderr);
+  // A client may close stderr as well, and a log line is no reason to crash.
+  stderr.on('error', () => {});
+  return write;
+}

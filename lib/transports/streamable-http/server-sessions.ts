@@ -1,0 +1,153 @@
+/**
+ * Legacy sessions (2025-11-25, Transports, "Session Management").
+ *
+ *   POST initialize              ->  200, Mcp-Session-Id: …
+ *   POST, GET, DELETE with it    ->  served; 404 if it is unknown, expired or another principal's; 400 without it
+ *
+ * A session is plain data in the store, so any replica can serve its next request. A replica holds something for a
+ * session only while it has a call or a stream of it. What concerns a call that runs elsewhere (its cancellation, the
+ * answer to its question, the session's end) is told to all replicas, and the one that has the call acts.
+ */
+import { randomUUID } from 'node:crypto';
+import { answer, Incoming } from '../../jsonrpc/dispatcher.ts';
+import { isRequest, isResponse } from '../../jsonrpc/messages.ts';
+import type { Message, Request } from '../../jsonrpc/messages.ts';
+import { findRevision } from '../../protocol/revisions.ts';
+import { storeFailed } from '../../protocol/serving.ts';
+import type { Caller } from '../../protocol/serving.ts';
+import type { SessionFields, Stop } from '../../store/contract.ts';
+import { answerBatch, Malformed, messagesIn, underRevision } from '../frames.ts';
+import type { Batch, Deliver } from '../frames.ts';
+import { Refusal } from '../http/server-reply.ts';
+import type { Reply } from '../http/server-reply.ts';
+import { newSessionId } from '../http/server-session-id.ts';
+import { tooManySessions } from '../http/server-site.ts';
+import type { Site } from '../http/server-site.ts';
+import { ActiveSession, NO_ROUTE } from './server-active-session.ts';
+import type { Notice } from './server-active-session.ts';
+import { followStream, ResumableAnswer } from './server-streams.ts';
+
+const NOTICES = 'notices';
+
+export class Sessions {
+  readonly #site: Site;
+  readonly #replica = randomUUID();
+  readonly #active = new Map<string, ActiveSession>();
+  #hearing: Promise<Stop> | undefined;
+
+  constructor(site: Site) {
+    this.#site = site;
+    site.chores.add((now) => this.#active.forEach((session) => session.tick(now)));
+  }
+
+  async post(reply: Reply, posted: Message | Batch): Promise<void> {
+    if ('method' in posted && isRequest(posted) && posted.method === 'initialize')
+      return this.#initialize(reply, posted);
+    const session = await this.#enter(reply);
+    try {
+      const frame = underRevision(posted, session.revision);
+      if (frame instanceof Malformed) return reply.respond(frame.response(session.revision), 400);
+      const messages = messagesIn(frame);
+      for (const message of messages) if (concernsACall(message)) await this.#tell(session.id, { message });
+
+      const ids = messages.filter(isRequest).map(({ id }) => id);
+      const route = new ResumableAnswer(session, reply, Array.isArray(frame) ? ids : ids[0]);
+      const caller: Caller = { route, principal: reply.principal, session };
+      const deliver = (message: Message): ReturnType<Deliver> =>
+        concernsACall(message) ? undefined : session.dispatcher.receive(message, caller);
+      const response = await (Array.isArray(frame) ? answerBatch(frame, deliver) : deliver(frame));
+      if (ids.length === 0 && response === undefined) reply.empty(202);
+      else await route.finish(response);
+    } finally {
+      this.#leave(session, reply);
+    }
+  }
+
+  async get(reply: Reply): Promise<void> {
+    const lastEventId = reply.header('last-event-id');
+    if (!lastEventId) this.#site.requireOpen();
+    const session = await this.#enter(reply);
+    try {
+      await followStream(session, reply, lastEventId, (stream) => this.#tell(session.id, { resumed: stream }));
+    } finally {
+      this.#leave(session, reply);
+    }
+  }
+
+  async delete(reply: Reply): Promise<void> {
+    const session = await this.#enter(reply);
+    this.#leave(session, reply);
+    await this.#site.store.deleteSession(session.id).catch(storeFailed);
+    await this.#tell(session.id, { ended: true });
+    reply.empty(204);
+  }
+
+  close(): void {
+    this.#hearing?.then(
+      (stop) => stop(),
+      () => {},
+    );
+  }
+
+  async #initialize(reply: Reply, request: Request): Promise<void> {
+    const { store, limits, service } = this.#site;
+    const { principal } = reply;
+    const id = await newSessionId();
+    const created = await store.createSession(id, { owner: principal?.id ?? null }, limits).catch(storeFailed);
+    if (!created) throw tooManySessions(limits);
+
+    const session = new ActiveSession(this.#site, id);
+    const caller: Caller = { route: NO_ROUTE, principal, session };
+    const response = await answer(service.answer, request, new Incoming(caller));
+    if (response && 'result' in response) return reply.respond(response, 200, { 'mcp-session-id': id });
+    await store.deleteSession(id).catch(storeFailed);
+    if (response) reply.respond(response);
+  }
+
+  async #enter(reply: Reply): Promise<ActiveSession> {
+    const id = reply.header('mcp-session-id');
+    if (!id) throw new Refusal(400, 'The Mcp-Session-Id header is missing. Send initialize to start a session.');
+    await (this.#hearing ??= this.#hear());
+    const fields = await this.#site.store.readSession(id).catch(storeFailed);
+    if (!fields || !belongs(fields, reply))
+      throw new Refusal(404, 'Session not found. Send initialize to start a new one.');
+
+    const session = this.#active.get(id) ?? new ActiveSession(this.#site, id);
+    this.#active.set(id, session);
+    session.enter(reply, fields);
+    return session;
+  }
+
+  #leave(session: ActiveSession, reply: Reply): void {
+    session.replies.delete(reply);
+    if (session.replies.size === 0) this.#active.delete(session.id);
+  }
+
+  /** Tells every replica, this one first. */
+  async #tell(session: string, notice: Notice): Promise<void> {
+    if (this.#active.get(session)?.take(notice)) return;
+    await this.#site.store
+      .publish(NOTICES, JSON.stringify({ from: this.#replica, session, notice }))
+      .catch(storeFailed);
+  }
+
+  #hear(): Promise<Stop> {
+    const listener = (text?: string): void => {
+      if (text === undefined) return;
+      const { from, session, notice } = JSON.parse(text) as { from: string; session: string; notice: Notice };
+      if (from !== this.#replica) this.#active.get(session)?.take(notice);
+    };
+    return this.#site.store.subscribe(NOTICES, listener).catch(() => {
+      this.#hearing = undefined;
+      storeFailed();
+    });
+  }
+}
+
+function belongs({ owner, protocolVersion }: SessionFields, { principal }: Reply): boolean {
+  return owner === (principal?.id ?? null) && findRevision(protocolVersion) !== undefined;
+}
+
+function concernsACall(message: Message): boolean {
+  return isResponse(message) || (!isRequest(message) && message.method === 'notifications/cancelled');
+}

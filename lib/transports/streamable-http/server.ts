@@ -1,0 +1,97 @@
+/**
+ * Server end of Streamable HTTP (Transports, "Streamable HTTP"): one endpoint, and two eras on it.
+ *
+ *   POST a request        ->  200, its response as JSON, or an event stream if there is more to say than that
+ *   POST anything else    ->  202
+ *   GET, DELETE           ->  a legacy session's streams, and its end
+ *
+ * This file reads a request and decides whose it is. A modern one stands alone (server-stateless.ts). A legacy one
+ * belongs to a session (server-sessions.ts), unless the server keeps none.
+ */
+import { isRequest, isResponse } from '../../jsonrpc/messages.ts';
+import type { Message } from '../../jsonrpc/messages.ts';
+import { isModern, unsupportedVersion } from '../../protocol/envelope.ts';
+import { findRevision, HEADERLESS_REVISION } from '../../protocol/revisions.ts';
+import type { Revision } from '../../protocol/revisions.ts';
+import { JSON_TYPE, SSE_TYPE } from '../../wire/header-values.ts';
+import { Malformed, messagesIn, parseFrame } from '../frames.ts';
+import { accepts, readBody } from '../http/server-body.ts';
+import { Refusal } from '../http/server-reply.ts';
+import type { Reply } from '../http/server-reply.ts';
+import type { Site, Visit } from '../http/server-site.ts';
+import { checkModernRequest } from './server-headers.ts';
+import { Sessions } from './server-sessions.ts';
+import { StatelessPosts } from './server-stateless.ts';
+
+const USUAL_ACCEPT = `${JSON_TYPE}, ${SSE_TYPE}`;
+
+export class StreamableHttpEnd {
+  readonly #site: Site;
+  readonly #stateless: StatelessPosts;
+  readonly #sessions: Sessions | undefined;
+
+  constructor(site: Site, keepsSessions: boolean) {
+    this.#site = site;
+    this.#stateless = new StatelessPosts(site);
+    this.#sessions = keepsSessions ? new Sessions(site) : undefined;
+  }
+
+  serve(visit: Visit): Promise<void> {
+    const { reply } = visit;
+    const { method } = reply.request;
+    if (method === 'POST') return this.#post(visit);
+
+    const sessions = declaredRevision(reply)?.era === 'modern' ? undefined : this.#sessions;
+    if (sessions && method === 'DELETE') return sessions.delete(reply);
+    if (sessions && method === 'GET') {
+      if (!accepts(reply.header('accept'), SSE_TYPE)) throw new Refusal(406, `Accept must allow ${SSE_TYPE}.`);
+      return sessions.get(reply);
+    }
+    const allow = sessions ? 'GET, POST, DELETE' : 'POST';
+    throw new Refusal(405, `This endpoint takes ${allow}.`, { allow });
+  }
+
+  close(): void {
+    this.#sessions?.close();
+  }
+
+  async #post(visit: Visit): Promise<void> {
+    const { reply, parsedBody } = visit;
+    const { limits } = this.#site;
+    const accept = reply.header('accept');
+    if (accept !== USUAL_ACCEPT && !(accepts(accept, JSON_TYPE) && accepts(accept, SSE_TYPE))) {
+      throw new Refusal(406, `Accept must allow both ${JSON_TYPE} and ${SSE_TYPE}.`);
+    }
+
+    const frame = parseFrame(await readBody(reply, limits, parsedBody), limits);
+    const named = findRevision(reply.header('mcp-protocol-version'));
+    if (frame instanceof Malformed) return reply.respond(frame.response(named), 400);
+    if (!Array.isArray(frame)) {
+      reply.requestId = isRequest(frame) ? frame.id : undefined;
+      if (named?.era === 'modern' || ('params' in frame && isModern(frame.params)))
+        return this.#postModern(visit, frame);
+    }
+
+    const revision = declaredRevision(reply);
+    if (revision?.era === 'modern') throw new Refusal(400, 'Batches are not accepted under this protocol version.');
+    this.#site.admit(visit, messagesIn(frame));
+    if (this.#sessions) return this.#sessions.post(reply, frame);
+    return this.#stateless.legacy(reply, frame, revision ?? HEADERLESS_REVISION);
+  }
+
+  #postModern(visit: Visit, message: Message): Promise<void> | void {
+    const { reply } = visit;
+    if (isResponse(message)) throw new Refusal(400, 'Under this protocol version a client sends no responses.');
+    if (!isRequest(message)) return reply.empty(202);
+    checkModernRequest(reply, message, this.#site.service.mirroredBy(message));
+    this.#site.admit(visit, [message]);
+    return this.#stateless.modern(reply, message);
+  }
+}
+
+function declaredRevision(reply: Reply): Revision | undefined {
+  const version = reply.header('mcp-protocol-version');
+  const revision = findRevision(version);
+  if (version !== undefined && !revision) throw new Refusal(400, unsupportedVersion(version));
+  return revision;
+}
