@@ -2,3 +2,4 @@
 
 export { agentTokens, type AgentTokens } from './verifiers/agent-tokens.ts';
 export type { Agent, AgentRecord, AgentStore } from './verifiers/agent-store.ts';
+export { folderAgentStore } from './verifiers/agent-folder.ts';
