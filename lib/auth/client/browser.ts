@@ -1,0 +1,26 @@
+/** Opens a page in the user's browser. The URL came from a server, so it is one argument and meets no shell. */
+import { unauthorized } from '../failure.ts';
+
+function opener(): [program: string, ...args: string[]] {
+  if (process.env.BROWSER) return [process.env.BROWSER];
+  if (process.platform === 'darwin') return ['open'];
+  // `start` is a command of cmd.exe, which would read the URL's `&` and `%`.
+  if (process.platform === 'win32') return ['rundll32', 'url.dll,FileProtocolHandler'];
+  return ['xdg-open'];
+}
+
+/** Settles when the opener exits, which may be as late as when the browser does. It never holds this process open. */
+export async function openBrowser(url: URL): Promise<void> {
+  const { spawn } = await import('node:child_process');
+  const [program, ...args] = opener();
+  const child = spawn(program, [...args, url.href], { stdio: 'ignore', detached: true });
+  child.unref();
+  const fault = await new Promise<string | undefined>((resolve) => {
+    child.once('error', (error: NodeJS.ErrnoException) => resolve(error.code));
+    child.once('exit', (code) => resolve(code ? `exit code ${code}` : undefined));
+  });
+  if (fault === undefined) return;
+  throw unauthorized(
+    `Could not open a browser with ${program}: ${fault}. Set BROWSER, or give oauth() an onAuthorize.`,
+  );
+}

@@ -1,0 +1,45 @@
+/** Ends logins: they are forgotten here, and revoked where the issuer allows. */
+import { McpwireError, messageOf } from '../../jsonrpc/errors.ts';
+import type { TlsOptions } from '../../transports/http/agent.ts';
+import type { Login, TokenStore } from '../stores/token-store.ts';
+import { covers, endpointOf } from '../urls.ts';
+import { revokeTokens } from './token-endpoint.ts';
+
+export interface LoggedOut {
+  issuer: string;
+  resource: string;
+  revoked: boolean;
+  /** Why the issuer, which offers revocation, did not revoke. */
+  failure?: string;
+}
+
+/** The logins that a connection to `url` could use. */
+export async function loginsFor(url: URL, store: TokenStore): Promise<Login[]> {
+  const endpoint = endpointOf(url);
+  // `connect` goes on from a bare host to these two paths.
+  const reached = url.pathname === '/' ? [endpoint, `${endpoint}/mcp`, `${endpoint}/sse`] : [endpoint];
+  return (await store.list()).filter((login) => reached.some((candidate) => covers(login.resource, candidate)));
+}
+
+export async function logout(
+  url: string | URL,
+  { store, tls, signal }: { store: TokenStore; tls?: TlsOptions; signal?: AbortSignal },
+): Promise<LoggedOut[]> {
+  const target = URL.parse(String(url));
+  if (!target) throw new McpwireError('INVALID_TARGET', "logout takes the server's URL.");
+
+  const results: LoggedOut[] = [];
+  for (const { issuer, resource } of await loginsFor(target, store)) {
+    // Inside the change, so that no other process refreshes the tokens that are being revoked.
+    await store.update({ issuer, resource }, async (login) => {
+      if (!login) return undefined;
+      const outcome = await revokeTokens(login, { endpoint: endpointOf(target), tls, signal }).then(
+        (revoked) => ({ revoked }),
+        (error: unknown) => ({ revoked: false, failure: messageOf(error) }),
+      );
+      results.push({ issuer, resource, ...outcome });
+      return undefined;
+    });
+  }
+  return results;
+}

@@ -1,0 +1,33 @@
+/** The errors of authorization. None carries a `cause`: a library's error holds the whole response, tokens included. */
+import { McpwireError } from '../jsonrpc/errors.ts';
+import { Secrets } from '../wire/redaction.ts';
+import { excerpt } from '../wire/text.ts';
+
+export function unauthorized(message: string, status?: number): McpwireError {
+  return new McpwireError('UNAUTHORIZED', message, { status });
+}
+
+/** A failure that says nothing about the credentials, and may pass. */
+export function unavailable(message: string): McpwireError {
+  return new McpwireError('CONNECT_FAILED', message);
+}
+
+export function isOutOfOrder(status: number): boolean {
+  return status >= 500 || status === 429;
+}
+
+/** A peer's text, made fit for a message, and without the secrets that the peer may have repeated. */
+export function quote(text: unknown, known: readonly (string | undefined)[] = []): string {
+  const secrets = new Secrets();
+  for (const secret of known) {
+    if (secret === undefined) continue;
+    secrets.add(secret);
+    secrets.add(encodeURIComponent(secret));
+  }
+  return excerpt(secrets.redact(typeof text === 'string' ? text : (JSON.stringify(text) ?? '')), 300);
+}
+
+/** `invalid_grant (The token was revoked)` */
+export function quoteError(code: unknown, description: unknown, secrets: readonly (string | undefined)[]): string {
+  return description ? `${quote(code, secrets)} (${quote(description, secrets)})` : quote(code, secrets);
+}
