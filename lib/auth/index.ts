@@ -3,6 +3,7 @@ export { oauth, type OAuthOptions } from './client/oauth.ts';
 export { clientCredentials, type ClientCredentialsOptions } from './client/client-credentials.ts';
 export { logout } from './client/logout.ts';
 export { memoryTokenStore, type Login, type TokenStore } from './stores/token-store.ts';
+export { fileTokenStore } from './stores/token-file.ts';
 
 export { jwtVerifier, type JwtVerifierOptions } from './verifiers/jwt.ts';
 export { agentTokens, type AgentTokens } from './verifiers/agent-tokens.ts';

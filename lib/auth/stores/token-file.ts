@@ -1,0 +1,74 @@
+/**
+ * Logins in one JSON file that many processes share: `{ "version": 1, "logins": [ … ] }`.
+ *
+ * The file is only ever replaced whole, so reading needs no lock. A change holds its login's lock for as long as it
+ * runs, which may be a refresh over the network, and the file's lock only to write. A slow issuer delays no other.
+ */
+import { createHash } from 'node:crypto';
+import { readFile, realpath } from 'node:fs/promises';
+import { homedir } from 'node:os';
+import { join, resolve } from 'node:path';
+import { ifMissing, replaceFile } from '../private-file.ts';
+import { damaged, isStrings, parseVersioned } from '../stored-json.ts';
+import { withLock } from './lock.ts';
+import { keyText, type Login, type TokenStore } from './token-store.ts';
+
+const VERSION = 1;
+const REMEDY = 'Mend it, or move it away and log in again.';
+
+export function defaultTokenFile(): string {
+  const { MCPWIRE_TOKEN_FILE, XDG_CONFIG_HOME, APPDATA } = process.env;
+  const settings = XDG_CONFIG_HOME || (process.platform === 'win32' && APPDATA) || join(homedir(), '.config');
+  return MCPWIRE_TOKEN_FILE || join(settings, 'mcpwire', 'tokens.json');
+}
+
+/** With no path, this is the file that `mcpwire login` writes. */
+export function fileTokenStore(path: string = defaultTokenFile()): TokenStore {
+  const given = resolve(path);
+  return {
+    list: async () => (await read(given)).logins,
+
+    async update(key, change) {
+      // Behind a symbolic link, it is the real file that is locked and replaced.
+      const file = (await realpath(given).catch(ifMissing)) ?? given;
+      const id = keyText(key);
+      const digest = createHash('sha256').update(id).digest('hex').slice(0, 16);
+
+      await withLock(`${file}.${digest}.lock`, async () => {
+        const saved = (await read(file)).logins.find((login) => keyText(login) === id);
+        const changed = await change(saved);
+        if (changed === saved) return;
+        await withLock(`${file}.lock`, async () => {
+          const content = await read(file);
+          const logins = content.logins.filter((login) => keyText(login) !== id).concat(changed ?? []);
+          await replaceFile(file, `${JSON.stringify({ ...content, logins }, null, 2)}\n`);
+        });
+      });
+    },
+  };
+}
+
+async function read(path: string): Promise<{ version: number; logins: Login[] }> {
+  const text = await readFile(path, 'utf8').catch(ifMissing);
+  // An empty file, as `mktemp` or `touch` leaves it, holds nothing that could be lost.
+  if (!text) return { version: VERSION, logins: [] };
+  const content = parseVersioned(text, VERSION, path, REMEDY);
+  if (!Array.isArray(content.logins)) throw damaged(path, '"logins" is not a list', REMEDY);
+  const broken = content.logins.findIndex((login) => !isLogin(login));
+  if (broken >= 0) throw damaged(path, `login ${broken + 1} has a missing or wrong field`, REMEDY);
+  return { ...content, version: VERSION, logins: content.logins };
+}
+
+function isLogin(login: Partial<Login> | null): boolean {
+  const { issuer, resource, endpoints, tokenEndpoint, client, scopes, tokens } = login ?? {};
+  const urls = [issuer, resource, tokenEndpoint];
+  return (
+    isStrings(urls) &&
+    urls.every((url) => URL.canParse(url)) &&
+    isStrings(endpoints) &&
+    isStrings(scopes) &&
+    isStrings([client?.id, client?.source, client?.method]) &&
+    typeof tokens?.access === 'string' &&
+    typeof tokens.issuedAt === 'number'
+  );
+}
