@@ -6,8 +6,7 @@
 import { existsSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { parseEnv } from 'node:util';
-import { detectTransport, type TransportName } from '../../client/detect.ts';
-import type { ServerEntry } from '../../client/options.ts';
+import { detectTransport, type ServerEntry, type TransportName } from '../../index.ts';
 import { isObject, readText, type Written, type WrittenObject } from './file.ts';
 import { configError } from './problem.ts';
 import { expand, expandHome, type Scope } from './variables.ts';
@@ -44,7 +43,11 @@ export async function toEntry(written: Written, outer: Scope, defaultCwd: string
 
   if (url !== undefined && type !== 'stdio') {
     const headers = await expandAll(written, 'headers', scope);
-    return { ...(type && { type }), url: checkedUrl(await expand(url, scope)), ...(headers && { headers }) };
+    return {
+      ...(type && { type }),
+      url: checkedUrl(await expand(url, scope)),
+      ...(headers && { headers: sendable(headers) }),
+    };
   }
   if (type !== undefined && type !== 'stdio') throw configError(`its type is ${type}, but it has no "url"`);
   if (command === undefined) throw configError(type ? 'it has no "command"' : 'it has no "command" and no "url"');
@@ -78,6 +81,16 @@ function checkedUrl(text: string): string {
   throw configError('its "url" is not an http://, https://, ws:// or wss:// URL');
 }
 
+/** A value that was copied from a web page often has a no-break space after "Bearer". */
+function sendable(headers: Record<string, string>): Record<string, string> {
+  const pairs = Object.entries(headers).map(([name, typed]): [string, string] => {
+    const value = typed.replaceAll('\u00a0', ' ').trim();
+    if (/[^\t -~\xa1-\xff]/.test(value)) throw configError(`its header ${name} has a character that HTTP cannot carry`);
+    return [name.trim(), value];
+  });
+  return Object.fromEntries(pairs);
+}
+
 /** Some hosts take a whole command line as `command`. A path with a space in it is still one word. */
 async function commandWords(command: string, { workspace }: Scope): Promise<string[]> {
   const startsWithProgramName = /^([\w.-]+\s|["'])/.test(command);
@@ -99,7 +112,12 @@ function argsOf(written: WrittenObject): string[] {
 
 async function readEnvFile(written: WrittenObject, scope: Scope): Promise<Record<string, string> | undefined> {
   const path = await pathOf(written, 'envFile', scope);
-  return path === undefined ? undefined : (parseEnv(await readText(path)) as Record<string, string>);
+  if (path === undefined) return undefined;
+  const variables = Object.entries(parseEnv(await readText(path)) as Record<string, string>);
+  // The parser joins a line with no "=" to the next name, and that variable would be lost.
+  if (variables.some(([name]) => /\s/.test(name))) throw configError(`${path} has a line that is not NAME=VALUE`);
+  const overrides = isObject(written.env) ? written.env : {};
+  return Object.fromEntries(variables.filter(([name]) => overrides[name] !== null));
 }
 
 async function pathOf(written: WrittenObject, key: string, scope: Scope): Promise<string | undefined> {
@@ -136,6 +154,7 @@ function flagOf(written: WrittenObject, key: string): boolean | undefined {
 }
 
 function asText(value: Written | undefined, field: string): string {
-  if (typeof value === 'string' || typeof value === 'boolean') return String(value);
-  throw configError(`its "${field}" must be text`);
+  if (typeof value !== 'string' && typeof value !== 'boolean') throw configError(`its "${field}" must be text`);
+  if (String(value).includes('\0')) throw configError(`its "${field}" has a NUL character`);
+  return String(value);
 }

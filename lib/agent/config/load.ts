@@ -6,7 +6,7 @@
  *   variables.ts  fills in its `${…}`
  */
 import { fileURLToPath } from 'node:url';
-import type { ServerEntry } from '../../client/options.ts';
+import type { ServerEntry } from '../../index.ts';
 import { isDisabled, toEntry } from './entry.ts';
 import { isObject, readConfigFile, type WrittenObject } from './file.ts';
 import { configError } from './problem.ts';

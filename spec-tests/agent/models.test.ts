@@ -1,0 +1,189 @@
+import { execFile } from 'node:child_process';
+import { join } from 'node:path';
+import { promisify } from 'node:util';
+import { connectAll } from 'mcpwire/agent';
+import t from 'tap';
+import { definitionOf } from '#lib/agent/shapes/definition.ts';
+import { startModel } from '../../fixtures/agent/scripted-model.js';
+import { entry, SERVER } from '../../fixtures/cli/run.js';
+import { stdio } from '../../fixtures/peers/launch.js';
+import * as turns from '../../fixtures/peers/model-turns.js';
+
+const node = (args, env = process.env) => promisify(execFile)(process.execPath, args, { env });
+const folder = t.testdir({ 'mcp.json': JSON.stringify({ mcpServers: { notes: entry({ WHO: 'notes' }, 'search') } }) });
+
+const optionsFor = () => ({ env: { MEMORY_FILE_PATH: join(folder, 'memory.jsonl') } });
+const real = await connectAll({ everything: stdio.everything, memory: stdio.memory }, { waitMs: 60_000, optionsFor });
+const own = await connectAll({ s: SERVER }, { waitMs: 60_000 });
+t.teardown(() => Promise.all([real.close(), own.close()]));
+
+const CALLS = [
+  { name: 'everything__echo', arguments: '{"message": "héllo 世界"}' },
+  { name: 'memory__search_nodes', arguments: '{"query": "nothing"}' },
+  { name: 'everything__get-tiny-image', arguments: '{}' },
+  { name: 'everything__get-sum', arguments: '{"a": "one"}' },
+  { name: 'everything__ecko', arguments: '{}' },
+];
+const BAD_JSON = { name: 'everything__echo', arguments: '{"message": ' };
+const [ECHO, GRAPH, PNG] = [
+  /^Echo: héllo 世界$/,
+  /^\{\s*"entities": \[\],\s*"relations": \[\]\s*\}$/,
+  /^data:image\/png;base64,iVBOR/,
+];
+
+/** Gives the two requests that the model received. */
+async function turn(t, run, calls, tools = real) {
+  const model = await startModel(calls);
+  t.teardown(model.stop);
+  t.equal(await run(tools, model.origin), 'All done.');
+  t.equal(model.requests.length, 2);
+  t.ok(model.requests[0].tools.length > 10);
+  return model.requests;
+}
+
+t.test("a whole turn runs through OpenAI's package on Chat Completions", async (t) => {
+  const [first, second] = await turn(t, turns.openaiChat, [...CALLS, BAD_JSON]);
+  t.has(first.tools[0], {
+    type: 'function',
+    function: { name: 'everything__echo', parameters: { required: ['message'] } },
+  });
+  const contents = [
+    ECHO,
+    GRAPH,
+    /next user message/,
+    /^Error:\n.*number/s,
+    /^Error:.*"everything__echo"/s,
+    /^Error:.*not valid JSON/s,
+  ];
+  t.match(second.messages.slice(2), [
+    ...contents.map((content, n) => ({ role: 'tool', tool_call_id: `call_${n}`, content })),
+    { role: 'user', content: [{ text: /call_2/ }, { type: 'image_url', image_url: { url: PNG } }] },
+  ]);
+});
+
+t.test("a whole turn runs through OpenAI's package on Responses", async (t) => {
+  const [first, second] = await turn(t, turns.openaiResponses, [...CALLS, BAD_JSON]);
+  t.has(first.tools[0], { type: 'function', name: 'everything__echo', strict: false, parameters: { type: 'object' } });
+  const image = [{ type: 'input_text' }, { type: 'input_image', image_url: PNG }];
+  const outputs = [
+    ECHO,
+    GRAPH,
+    image,
+    /^Error:\n.*number/s,
+    /^Error:.*"everything__echo"/s,
+    /^Error:.*not valid JSON/s,
+  ];
+  t.match(
+    second.input,
+    outputs.map((output, n) => ({ type: 'function_call_output', call_id: `call_${n}`, output })),
+  );
+});
+
+t.test("a whole turn runs through Anthropic's package", async (t) => {
+  const [first, second] = await turn(t, turns.anthropic, CALLS);
+  t.has(first.tools[0], { name: 'everything__echo', input_schema: { type: 'object', required: ['message'] } });
+  t.equal(second.messages.length, 3);
+  const image = { type: 'image', source: { type: 'base64', media_type: 'image/png', data: /^iVBOR/ } };
+  const contents = [
+    [{ text: ECHO }],
+    [{ text: GRAPH }],
+    [{}, image],
+    [{ text: /number/ }],
+    [{ text: /"everything__echo"/ }],
+  ];
+  t.match(second.messages[2], {
+    role: 'user',
+    content: contents.map((content, n) => ({
+      type: 'tool_result',
+      tool_use_id: `call_${n}`,
+      is_error: n > 2,
+      content,
+    })),
+  });
+});
+
+t.test('a whole turn runs through the Vercel AI SDK', async (t) => {
+  const [first, second] = await turn(t, turns.aiSdk, [...CALLS, BAD_JSON]);
+  t.has(first.tools[0], { name: 'everything__echo', parameters: { required: ['message'] } });
+  const replies = second.input.filter(({ type }) => type === 'function_call_output');
+  const outputs = replies.sort((a, b) => a.call_id.localeCompare(b.call_id)).map(({ output }) => output);
+  t.match(outputs, [ECHO, GRAPH, [{}, { type: 'input_image', image_url: PNG }], /number/, /ecko/, /JSON/]);
+});
+
+t.test('the AI SDK leaves a free-form argument open', async (t) => {
+  const [first] = await turn(t, turns.aiSdk, [{ name: 's__show', arguments: '{}' }], own);
+  t.strictSame(first.tools[0].parameters.properties.where, { type: 'object' });
+});
+
+t.test("the shapes type-check against the vendors' own packages", async (t) => {
+  const flags = '--ignoreConfig --noEmit --strict --allowJs --checkJs --skipLibCheck --module nodenext --target esnext';
+  const tsc = ['node_modules/typescript/bin/tsc', ...flags.split(' '), '--types', 'node'];
+  const { stdout, code } = await node([...tsc, 'fixtures/peers/model-turns.js']).catch((failure) => failure);
+  t.strictSame({ stdout, code }, { stdout: '', code: undefined });
+});
+
+t.test('the example agent loop runs from a config file to an answer', async (t) => {
+  const model = await startModel([{ name: 'notes__search', arguments: '' }]);
+  t.teardown(model.stop);
+  const env = { OPENAI_BASE_URL: `${model.origin}/v1`, MODEL: 'scripted' };
+  const { stdout } = await node(['docs/examples/agent-loop.js', join(folder, 'mcp.json'), 'Search.'], env);
+  t.equal(stdout, 'All done.\n');
+  t.strictSame(model.requests[1].messages.at(-1), { role: 'tool', tool_call_id: 'call_0', content: 'notes search' });
+});
+
+async function reply(name, input, options = {}) {
+  const [message] = await own.anthropic.answer([{ type: 'tool_use', id: 'id', name, input }], options);
+  return message.content[0].content.map(({ text, source }) => text ?? source.media_type);
+}
+
+t.test('structured content reaches the model once', async (t) => {
+  const text = (text) => [{ type: 'text', text }];
+  const structuredContent = { a: 1 };
+  t.strictSame(await reply('s__result', { content: [], structuredContent }), ['{"a":1}']);
+  t.strictSame(await reply('s__result', { content: text('{ "a": 1 }'), structuredContent }), ['{ "a": 1 }']);
+  t.strictSame(await reply('s__result', { content: text('Found one.'), structuredContent }), ['Found one.', '{"a":1}']);
+  t.strictSame(await reply('s__result', { content: text('hi'), structuredContent: { result: 'hi' } }), ['hi']);
+});
+
+t.test('content that a model cannot take is named, and no reply is empty', async (t) => {
+  const content = [
+    { type: 'audio', mimeType: 'audio/wav', data: 'AAAA' },
+    { type: 'image', mimeType: 'image/svg+xml', data: 'AAAA' },
+    { type: 'resource', resource: { uri: 'a://1', mimeType: 'image/JPG', blob: 'AAAA' } },
+    { type: 'resource', resource: { uri: 'a://2', text: 'Two' } },
+    { type: 'resource_link', uri: 'a://3', name: 'Three' },
+    { type: 'hologram', size: 3 },
+  ];
+  t.strictSame(await reply('s__result', { content }), [
+    '[Audio (audio/wav, 3 bytes) cannot be shown]',
+    '[An image (image/svg+xml, 3 bytes) cannot be shown]',
+    'image/jpeg',
+    '[The resource a://2]\nTwo',
+    '[A link to the resource a://3: Three]',
+    '{"type":"hologram","size":3}',
+  ]);
+  t.strictSame(await reply('s__result', { content: [{ type: 'text', text: ' ' }] }), [
+    'The tool ran and returned nothing.',
+  ]);
+});
+
+t.test("every failure is a reply that the model can read, but the caller's abort is thrown", async (t) => {
+  t.match(await reply('s__show', [1]), [/did not run.*not a JSON object/]);
+  t.match(await reply('s__hang', {}, { timeoutMs: 50 }), [/may or may not have run/]);
+  await t.rejects(reply('s__hang', {}, { signal: AbortSignal.abort() }), { code: 'ABORTED' });
+});
+
+t.test("a schema is loosened to what the APIs take, and the server's own is left alone", async (t) => {
+  const parametersOf = (inputSchema) => definitionOf({ name: 'n', originalName: 'n', inputSchema }).parameters;
+  t.strictSame(parametersOf(undefined), { type: 'object', properties: {} });
+
+  const list = Object.freeze({ type: 'array', default: { type: 'array' } });
+  t.strictSame(parametersOf({ type: 'object', properties: { list } }).properties, { list: { ...list, items: {} } });
+
+  const oneOf = [{ properties: { kind: { const: 'a' }, a: {} } }, { properties: { kind: { const: 'b' } } }];
+  t.strictSame(parametersOf({ type: 'object', oneOf }), {
+    type: 'object',
+    properties: { kind: { anyOf: [{ const: 'a' }, { const: 'b' }] }, a: {} },
+    description: `The arguments must also satisfy this JSON Schema: ${JSON.stringify({ oneOf })}`,
+  });
+});
