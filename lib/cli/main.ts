@@ -10,7 +10,7 @@ import { didYouMean } from '../agent/nearest.ts';
 import { MCPWIRE } from '../version.ts';
 import { commandNames, loadCommand } from './catalogue.ts';
 import { EXIT, UsageError, type Command } from './command.ts';
-import { exitCodeOf } from './failure.ts';
+import { describeError, exitCodeOf } from './failure.ts';
 import { parseFlags, QUOTE_THE_TARGET, type FlagTable } from './flags.ts';
 import { printHelp, printOverview } from './help.ts';
 import { TARGET_FLAGS } from './target.ts';
@@ -96,7 +96,7 @@ function checkOperands(name: string, { operands: [least, most], usage, flags }: 
 function report(error: unknown): number {
   if (stop.signal.aborted) return stoppedWith;
   terminal.status('');
-  terminal.error(error instanceof Error ? error.message : String(error));
+  terminal.error(describeError(error));
   return exitCodeOf(error);
 }
 

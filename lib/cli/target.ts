@@ -59,7 +59,8 @@ export async function resolveTarget(invocation: TargetInvocation): Promise<Resol
     if (flags.input.length > 0) throw new UsageError('--input fills in a config file, so it needs --config FILE.');
     const parsed = parseTarget(typed);
     const url = 'url' in parsed ? parsed.url : undefined;
-    const label = 'url' in parsed ? describeUrl(parsed.url) : describeCommand(parsed.command, parsed.args);
+    const label =
+      'url' in parsed ? describeUrl(parsed.url) : describeCommand(parsed.command.replace(/[=?].*/, '…'), parsed.args);
     target = { label, server: typed, url, options };
   }
 

@@ -35,7 +35,8 @@ export class Output {
   }
 
   paint(style: Style, text: string): string {
-    const safe = printable(text);
+    // A faulty server may have sent something else where the protocol has text.
+    const safe = printable(String(text));
     return this.colours && style !== 'plain' && safe !== '' ? `\x1b[${STYLES[style]}m${safe}\x1b[0m` : safe;
   }
 
@@ -46,7 +47,7 @@ export class Output {
 
   /** A block of someone else's text, with its lines and tabs. */
   text(text: string, style: Style = 'plain'): void {
-    this.line(this.paint(style, text.replace(/\r\n/g, '\n').replace(/\n$/, '')));
+    this.line(this.paint(style, text.replace(/\r?\n$/, '')));
   }
 
   /** JSON escapes the C0 controls by itself, but not the rest of what a terminal acts on. */
@@ -100,5 +101,5 @@ export class Terminal {
 }
 
 export function oneLine(text: string): string {
-  return printable(text.replace(/[\t\r\n]+ */g, ' ').trimEnd());
+  return printable(String(text).replace(/[\t\r\n]+ */g, ' '));
 }

@@ -1,0 +1,36 @@
+/** `mcpwire resources`: what `read` can be given. A table has the templates too; JSON has one kind or the other. */
+import { RpcError, type Resource, type ResourceTemplate } from '../../index.ts';
+import { METHOD_NOT_FOUND } from '../../jsonrpc/errors.ts';
+import { defineCommand } from '../command.ts';
+import { withClient } from '../connection.ts';
+import { printList, summaryOf } from '../content.ts';
+import { TARGET_FLAGS } from '../target.ts';
+
+export default defineCommand({
+  summary: 'List the resources and their templates',
+  usage: ['<target>'],
+  details: 'With --json the result is the list of resources, or with --templates that of the templates.',
+  operands: [1, 1],
+  flags: { templates: { type: 'boolean', help: 'List only the templates' }, ...TARGET_FLAGS },
+
+  run: (invocation) =>
+    withClient(invocation, async (client) => {
+      const { flags, signal } = invocation;
+      const [resources, templates] = await Promise.all([
+        flags.templates ? [] : client.listResources({ signal }),
+        flags.json && !flags.templates ? [] : client.listResourceTemplates({ signal }).catch(noTemplates),
+      ]);
+      const what = flags.templates ? 'resource templates' : 'resources';
+      return printList(invocation, what, [...resources, ...templates], row, ['cyan', 'dim']);
+    }),
+});
+
+/** No capability declares templates, and many servers with resources lack the method. */
+function noTemplates(error: unknown): ResourceTemplate[] {
+  if (error instanceof RpcError && error.code === METHOD_NOT_FOUND) return [];
+  throw error;
+}
+
+function row(item: Resource | ResourceTemplate): string[] {
+  return [String(item.uriTemplate ?? item.uri), item.mimeType ?? '', summaryOf(item) || item.name];
+}

@@ -1,0 +1,84 @@
+/** `mcpwire info --config FILE`: every server of a file, tried once and all at once. */
+import { connectAll, type ServerStatus } from '../agent/index.ts';
+import type { ConnectOptions } from '../index.ts';
+import { EXIT, UsageError } from './command.ts';
+import { configuredServers } from './configured.ts';
+import { loginOptions } from './connection.ts';
+import { exitCodeOf } from './failure.ts';
+import { entryTarget, targetOptions, type TargetInvocation } from './target.ts';
+import type { Cell } from './terminal.ts';
+import { tracer } from './trace.ts';
+
+/** One server that never answers should not hold up the table for the minute that a single connection may take. */
+const DEFAULT_WAIT_MS = 10_000;
+
+type Finding = { name: string } & (
+  | { state: 'connected'; transport: string; protocolVersion: string; tools: number; connectMs: number }
+  | { state: 'failed' | 'unauthorized' | 'invalid'; error: string }
+  | { state: 'disabled' }
+);
+
+export async function survey(invocation: TargetInvocation, path: string): Promise<number> {
+  const { flags, terminal, signal } = invocation;
+  const options = targetOptions(invocation);
+  if (options.headers ?? options.env) {
+    throw new UsageError('-H and --env would go to every server in the file. Name the one that they are for.');
+  }
+  const { names, servers, faults } = await configuredServers(invocation, path, () => true);
+  const waitMs = options.timeoutMs ?? DEFAULT_WAIT_MS;
+
+  const own = new Map<string, ConnectOptions>();
+  for (const [name, entry] of servers) {
+    const login = await loginOptions(invocation, entryTarget(name, entry, options));
+    own.set(name, { ...options, ...login, ...(flags.trace && { observe: tracer(terminal.err, name) }) });
+  }
+
+  terminal.status(`Connecting to the servers in ${path}`);
+  const toolset = await connectAll(Object.fromEntries(servers), {
+    waitMs,
+    signal,
+    reconnect: false,
+    optionsFor: (name) => own.get(name),
+  });
+  try {
+    const statuses = new Map(toolset.servers().map((status) => [status.name, status]));
+    const findings = names.map((name): Finding => {
+      const [status, error] = [statuses.get(name), faults.get(name)];
+      if (status) return findingOf(status, waitMs);
+      return error === undefined ? { name, state: 'disabled' } : { name, state: 'invalid', error };
+    });
+    terminal.status('');
+    if (flags.json) terminal.out.json(findings);
+    else terminal.out.table([HEADINGS, ...findings.map(row)], ['cyan']);
+
+    const states = new Set(findings.map(({ state }) => state));
+    if (states.has('failed') || states.has('invalid')) return EXIT.unreachable;
+    return states.has('unauthorized') ? EXIT.unauthorized : EXIT.ok;
+  } finally {
+    await toolset.close();
+  }
+}
+
+function findingOf({ name, client, toolCount: tools, connectMs = 0, error }: ServerStatus, waitMs: number): Finding {
+  if (client) {
+    const { transport, protocolVersion } = client;
+    return { name, state: 'connected', transport, protocolVersion, tools, connectMs };
+  }
+  const state = exitCodeOf(error) === EXIT.unauthorized ? 'unauthorized' : 'failed';
+  return { name, state, error: error?.message ?? `No answer within ${waitMs} ms. --timeout allows longer.` };
+}
+
+const HEADINGS = ['SERVER', 'STATE', 'TRANSPORT', 'REVISION', 'TOOLS', 'CONNECT'].map((text): Cell => ({
+  text,
+  style: 'dim',
+}));
+
+/** A cause is the last cell of its row, so it runs on under the columns that it has no values for. */
+function row(finding: Finding): Cell[] {
+  const { name, state: text } = finding;
+  if (finding.state === 'disabled') return [name, { text, style: 'dim' }];
+  if (finding.state !== 'connected') return [name, { text, style: 'red' }, finding.error];
+  const { transport, protocolVersion, tools, connectMs } = finding;
+  const numbers = [String(tools).padStart('TOOLS'.length), `${connectMs} ms`.padStart('CONNECT'.length)];
+  return [name, { text, style: 'green' }, transport, protocolVersion, ...numbers];
+}
