@@ -81,11 +81,12 @@ async function fill(
   const { err } = asker.terminal;
   const choices = choicesIn(field.type === 'array' ? asSchema(field.items) : field);
   const fallback = field.default as Value | undefined;
+  const titleOf = (value: unknown): string => choices.find((choice) => choice.value === value)?.title ?? String(value);
   const hints = [
     field.type === 'boolean' && 'yes / no',
     field.type === 'array' && 'any, with commas',
     typeof field.format === 'string' && field.format,
-    fallback === undefined ? !required && 'optional' : `default: ${String(fallback)}`,
+    fallback === undefined ? !required && 'optional' : `default: ${[fallback].flat().map(titleOf).join(', ')}`,
   ].filter(Boolean);
   const label = err.paint('cyan', oneLine(typeof field.title === 'string' ? field.title : name));
   const prompt = `  ${label}${hints.length > 0 ? err.paint('dim', ` (${oneLine(hints.join('; '))})`) : ''}: `;

@@ -2,6 +2,8 @@
 import { McpwireError, messageOf, RpcError, type ErrorCode } from '../jsonrpc/errors.ts';
 import { CommandError, EXIT } from './command.ts';
 
+const URL_ELICITATION_REQUIRED = -32042;
+
 const EXIT_CODES: Partial<Record<ErrorCode, number>> = {
   INVALID_ARGUMENT: EXIT.usage,
   INVALID_CONFIG: EXIT.usage,
@@ -18,7 +20,15 @@ export function exitCodeOf(error: unknown, otherwise: number = EXIT.failed): num
 }
 
 export function describeError(error: unknown): string {
-  if (error instanceof RpcError) return `The server answered with error ${error.code}: ${error.message}`;
+  if (error instanceof RpcError) return `${error.message} (error ${error.code})${urlsToVisit(error)}`;
   const timedOut = error instanceof McpwireError && error.code === 'TIMEOUT';
   return timedOut ? `${error.message}\nTo wait longer, use --timeout, as in --timeout 5m.` : messageOf(error);
+}
+
+/** Under 2025-11-25 a server may refuse a request until the user has been to a page of its own. */
+function urlsToVisit({ code, data }: RpcError): string {
+  const { elicitations } = (data ?? {}) as { elicitations?: ({ message?: string; url?: string } | null)[] };
+  if (code !== URL_ELICITATION_REQUIRED || !Array.isArray(elicitations)) return '';
+  const lines = elicitations.map((asked) => `\n  ${asked?.message}\n  ${asked?.url}`);
+  return `\nIf you trust the site, visit it and run the command again.${lines.join('')}`;
 }

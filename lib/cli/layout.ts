@@ -31,7 +31,8 @@ export function wrap(text: string, width: number): string[] {
   let used = Infinity;
   for (const word of text.split(' ').flatMap((whole) => (ASCII.test(whole) ? [whole] : [...cut(whole, width)]))) {
     const needed = columns(word);
-    const fits = used + 1 + needed <= width;
+    // A new line would not help a word that is longer than any.
+    const fits = used + 1 + needed <= width || (needed > width && used < width);
     lines.push(fits ? `${lines.pop()} ${word}` : word);
     used = fits ? used + 1 + needed : needed;
   }

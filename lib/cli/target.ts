@@ -4,10 +4,13 @@ import type { ConnectOptions, ServerEntry } from '../client/options.ts';
 import { VERSIONS } from '../protocol/revisions.ts';
 import { describeCommand, describeUrl } from '../wire/redaction.ts';
 import { UsageError, type Invocation } from './command.ts';
-import { parseAssignments, parseChoice, parseDuration, type FlagTable } from './flags.ts';
+import { parseAssignments, parseChoice, parseDuration, QUOTE_THE_TARGET, type FlagTable } from './flags.ts';
 import { tracer } from './trace.ts';
 
 const TRANSPORTS: readonly TransportName[] = ['stdio', 'streamable-http', 'sse', 'websocket'];
+
+/** Alone, these are no server: they would wait for a script on stdin, and the next word was meant for them. */
+const LAUNCHER = /^(node|npx|bunx?|deno|pnpm|python3?|uvx?|docker)$/;
 
 /** The flags of every command that has a target. */
 export const TARGET_FLAGS = {
@@ -57,6 +60,7 @@ export async function resolveTarget(invocation: TargetInvocation): Promise<Resol
   } else {
     if (typed === undefined) throw new UsageError('A target is missing: a URL, a command in quotes, or --config FILE.');
     if (flags.input.length > 0) throw new UsageError('--input fills in a config file, so it needs --config FILE.');
+    if (LAUNCHER.test(typed) && operands.length > 1) throw new UsageError(QUOTE_THE_TARGET);
     const parsed = parseTarget(typed);
     const url = 'url' in parsed ? parsed.url : undefined;
     const label =

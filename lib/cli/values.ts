@@ -54,7 +54,10 @@ export function typedValue(name: string, texts: string[], schema: unknown, root:
   if (texts.length === 1) {
     if (types.includes('string')) return text;
     const value = types.length > 0 ? parseLoosely(text) : parseExactly(text);
-    if (types.length === 0 || fits(value, types)) return checked(name, value, types);
+    if (types.length === 0 || fits(value, types)) {
+      if (typeof value !== 'string') checkExact(name, text);
+      return value;
+    }
     if (!types.includes('array') || text.trimStart().startsWith('[')) throw wrongType(name, types);
   } else if (types.length > 0 && !types.includes('array')) {
     throw new UsageError(`${name} is given more than once, but it is not a list.`);
@@ -86,10 +89,13 @@ function fits(value: unknown, types: string[]): boolean {
   return types.includes(jsonType(value)) || (Number.isInteger(value) && types.includes('integer'));
 }
 
-function checked(name: string, value: unknown, types: string[]): unknown {
-  const limit = types.includes('number') ? Number.MAX_VALUE : Number.MAX_SAFE_INTEGER;
-  if (typeof value !== 'number' || types.length === 0 || Math.abs(value) <= limit) return value;
-  throw new UsageError(`${name} is too large to be sent exactly.`);
+/** A long id would be rounded to its neighbour's on the way, and 1e999 would be sent as null. */
+export function checkExact(name: string, json: string): void {
+  const outsideStrings = json.replace(/\\./g, '').replace(/"[^"]*"/g, '');
+  for (const [number] of outsideStrings.matchAll(/[\d.]+(e[+-]?\d+)?/gi)) {
+    const isExact = /^\d+$/.test(number) ? Number.isSafeInteger(Number(number)) : Number.isFinite(Number(number));
+    if (!isExact) throw new UsageError(`${name} is too large to be sent exactly.`);
+  }
 }
 
 const EXPECTED: Record<string, string> = {

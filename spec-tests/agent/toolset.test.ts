@@ -2,6 +2,7 @@ import { readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import fc from 'fast-check';
 import { connectAll } from 'mcpwire/agent';
+import { createServer, listen } from 'mcpwire/server';
 import t from 'tap';
 import { nameTools } from '#lib/agent/names.ts';
 import { entry, isRunning, SERVER } from '../../fixtures/cli/run.js';
@@ -145,6 +146,30 @@ t.test('the set follows a list change and a restart, and says so', async (t) => 
   await t.rejects(tools.call('s__crash'), { outcome: 'unknown' });
   t.equal(textOf(await tools.call('s__show', { a: 1 })), '{"a":1}');
   await until(tools, (names) => !names.includes('s__new'));
+});
+
+t.test('the set follows network servers of both eras through a list change and a restart', async (t) => {
+  const serve = (port, ...names) => {
+    const server = createServer({ name: 'notes', version: '1' });
+    const add = (name) => server.tool(name, { inputSchema: { type: 'object' } }, () => name);
+    names.forEach(add);
+    return listen(server, { port }).then((http) => ({ http, add }));
+  };
+  const first = await serve(0, 'a');
+  const { url } = first.http;
+  const servers = { modern: url, legacy: url, sse: url.replace(/mcp$/, 'sse'), ws: url.replace('http', 'ws') };
+  const optionsFor = (server) => (server === 'legacy' ? { protocolVersion: '2025-11-25' } : undefined);
+  const { tools } = await open(t, servers, { optionsFor });
+  const everywhere = (tool) => (names) => Object.keys(servers).every((server) => names.includes(`${server}__${tool}`));
+
+  first.add('b');
+  await until(tools, everywhere('b'));
+  await first.http.close();
+  const second = await serve(Number(new URL(url).port), 'c');
+  t.teardown(() => second.http.close());
+  await until(tools, everywhere('c'));
+  t.equal(tools.list().length, 4);
+  for (const { name } of tools.list()) t.equal(textOf(await tools.call(name)), 'c');
 });
 
 t.test('a server whose client gave up leaves the set, and returns with the same names', async (t) => {

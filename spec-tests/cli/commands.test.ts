@@ -35,6 +35,8 @@ t.test('a wrong command line exits 2 and names the cause, but no value', async (
     [['info'], /target is missing/],
     [['call', 'x'], /argument is missing.\nUsage: mcpwire call/],
     [['tools', 'npx', '-y', 'server'], /no flag -y.*quotes/],
+    [['tools', 'node', 'server.js'], /in quotes/],
+    [['call', 'x', 'y', '{"id": 12345678901234567890}'], /too large/],
     [['tools', 'x', '--jsno=hunter22'], /Did you mean "--json"/],
     [['tools', 'x', '--timeout', '--json'], /--timeout needs a value/],
     [['tools', 'x', '--timeout', '0'], /such as 500ms/],
@@ -100,6 +102,13 @@ t.test("a tool's error and a server's error exit 1", async (t) => {
   const failed = await run(['call', SERVER, 'result', JSON.stringify(result), '--json']);
   t.strictSame([failed.code, JSON.parse(failed.stdout)], [1, result]);
   t.match(await run(['call', SERVER, 'shwo']), { code: 1, stdout: /^$/, stderr: /Did you mean "show".*-32602/s });
+  const visit = {
+    code: -32042,
+    message: 'Not yet',
+    data: { elicitations: [{ message: 'Pay', url: 'https://pay.test' }] },
+  };
+  const refused = await run(['call', SERVER, 'result', JSON.stringify({ error: visit })]);
+  t.match(refused, { code: 1, stderr: /Not yet \(error -32042\).*Pay\n {2}https:\/\/pay\.test/s });
   t.match(await run(['call', SERVER, 'crash']), { code: 1, stderr: /code 7/ });
 });
 
@@ -179,6 +188,20 @@ t.test('a refused credential exits 4, and is shown in neither the error nor the 
   t.equal(received[0], 'Bearer hunter22');
   t.match(stderr, /> POST http.*authorization: \[redacted\].*< 401/s);
   t.notMatch(stderr, /hunter/);
+});
+
+t.test('a server that wants a login exits 4 and says what to run', async (t) => {
+  const url = await serve(t, (_, response) => response.writeHead(401, { 'www-authenticate': 'Bearer' }).end());
+  t.match(await run(['tools', url]), { code: 4, stderr: `mcpwire login ${url}` });
+});
+
+t.test("a secret in a server's argument or variable shows in no output, even when the server repeats it", async (t) => {
+  const error = { code: -32000, message: 'Bad key hunter22' };
+  const args = ['call', SERVER, 'result', JSON.stringify({ error }), '--env', 'KEY=hunter22', '--trace'];
+  const { stdout, stderr } = await run(args);
+  t.match(stderr, /error: .*Bad key \[redacted\]/);
+  const info = await run(['info', `${SERVER} --key=hunter33`, '--trace']);
+  t.notMatch(stdout + stderr + info.stdout + info.stderr, /hunter/);
 });
 
 t.test('the commands work on a real legacy server', async (t) => {

@@ -9,7 +9,7 @@ import { printResult, unlisted } from '../content.ts';
 import { QUOTE_THE_TARGET } from '../flags.ts';
 import { TARGET_FLAGS } from '../target.ts';
 import type { Terminal } from '../terminal.ts';
-import { asSchema, propertiesOf, typedValue, type Schema } from '../values.ts';
+import { asSchema, checkExact, propertiesOf, typedValue, type Schema } from '../values.ts';
 
 type Arguments = Record<string, unknown>;
 
@@ -83,6 +83,7 @@ function parseJson(text: string): Arguments {
     const advice = text.includes('"') ? '' : ' It has no double quotes; did the shell remove them? Try key=value.';
     throw new UsageError(`The arguments are not valid JSON${place ? ` ${place}` : ''}.${advice}`);
   }
+  checkExact('A number in the arguments', text);
   if (typeof value === 'object' && value !== null && !Array.isArray(value)) return value as Arguments;
   throw new UsageError('The arguments must be a JSON object, such as {"a": 1}.');
 }

@@ -31,6 +31,8 @@ export default defineCommand({
 
 function printFacts(out: Output, target: string, client: Client): void {
   const { name = 'unnamed', version = '', title } = client.serverInfo ?? {};
+  // The target has its own line. Only another URL that was tried needs naming.
+  const attempts = client.attempts.map((attempt) => attempt.replace(` ${target},`, ','));
   const under = (heading: string, lines: readonly string[]): string[][] =>
     lines.map((line, index) => [index === 0 ? heading : '', line]);
 
@@ -41,7 +43,7 @@ function printFacts(out: Output, target: string, client: Client): void {
       ['Transport', client.transport],
       ['Revision', client.protocolVersion],
       ...under('Capabilities', describeCapabilities(client.capabilities)),
-      ...under('Attempts', client.attempts),
+      ...under('Attempts', attempts),
     ],
     ['dim'],
   );
