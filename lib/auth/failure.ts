@@ -7,9 +7,13 @@ export function unauthorized(message: string, status?: number): McpwireError {
   return new McpwireError('UNAUTHORIZED', message, { status });
 }
 
-/** A failure that says nothing about the credentials, and may pass. */
-export function unavailable(message: string): McpwireError {
-  return new McpwireError('CONNECT_FAILED', message);
+/** A failure that says nothing about the credentials, and may pass. With no status, nothing answered. */
+export function unavailable(message: string, status?: number): McpwireError {
+  return new McpwireError(status === undefined ? 'CONNECT_FAILED' : 'HTTP_STATUS', message, { status });
+}
+
+export function mayPass(error: unknown): boolean {
+  return error instanceof McpwireError && (error.code === 'CONNECT_FAILED' || error.code === 'HTTP_STATUS');
 }
 
 export function isOutOfOrder(status: number): boolean {

@@ -18,7 +18,7 @@ import { endpointOf, quoteUrl, trustedUrl } from './urls.ts';
 export class Search {
   readonly #network: Network;
   readonly #tried: string[] = [];
-  #mayPass = false;
+  #outOfOrder: number | undefined;
 
   constructor(network: Network) {
     this.#network = network;
@@ -28,7 +28,7 @@ export class Search {
   async get(url: URL, field: string): Promise<JsonObject | undefined> {
     const { status, json } = await getDocument(url, this.#network);
     if (status === 200 && json && field in json) return json;
-    this.#mayPass ||= isOutOfOrder(status);
+    if (isOutOfOrder(status)) this.#outOfOrder = status;
     this.note(url, status !== 200 ? `answered ${status}` : json ? `has no "${field}"` : 'is not a JSON object');
     return undefined;
   }
@@ -39,12 +39,13 @@ export class Search {
 
   /** A server that was out of order has not said that its document does not exist. */
   get inconclusive(): boolean {
-    return this.#mayPass;
+    return this.#outOfOrder !== undefined;
   }
 
   failure(problem: string, remedy: string): Error {
     const text = [`${problem}:`, ...this.#tried].join('\n');
-    return this.#mayPass ? unavailable(`${text}\nTry again later.`) : unauthorized(`${text}\n${remedy}`);
+    if (this.inconclusive) return unavailable(`${text}\nTry again later.`, this.#outOfOrder);
+    return unauthorized(`${text}\n${remedy}`);
   }
 }
 

@@ -114,6 +114,12 @@ t.test(
   },
 );
 
+t.test('a token file that cannot be reached is named', async (t) => {
+  const folder = t.testdir({ file: '' });
+  await t.rejects(fileTokenStore(folder).list(), { code: 'STORE_FAILED', message: `token file ${folder}: EISDIR` });
+  await t.rejects(put(fileTokenStore(join(folder, 'file', 'x')), a), { code: 'STORE_FAILED', message: /ENOTDIR/ });
+});
+
 t.test('version 1 of the token file opens, and gives each endpoint its own token alone', async (t) => {
   const store = fileTokenStore(SAMPLE);
   t.same(await store.list(), JSON.parse(readFileSync(SAMPLE, 'utf8')).logins);

@@ -6,6 +6,7 @@
  *   client   POST /token   code&code_verifier&redirect_uri&resource
  */
 import type { AuthorizationServer } from 'oauth4webapi';
+import { messageOf } from '../../jsonrpc/errors.ts';
 import { isLoopback } from '../../transports/http/agent.ts';
 import { quoteError, unauthorized } from '../failure.ts';
 import type { Network } from '../network.ts';
@@ -66,9 +67,9 @@ export async function runCodeFlow(options: CodeFlowOptions, request: Authorizati
     };
     for (const [name, value] of Object.entries(parameters)) page.searchParams.set(name, value);
 
-    const code = readCode(await consent(page, options, loopback, network), state, server);
+    const code = readCode(await consent(page, options, loopback, network).catch(final), state, server);
     const exchange = { code, code_verifier: verifier, redirect_uri: redirectUri };
-    const tokens = await requestTokens(login, 'authorization_code', exchange, network);
+    const tokens = await requestTokens(login, 'authorization_code', exchange, network).catch(final);
     if ('error' in tokens) {
       const remedy = tokens.error === 'invalid_client' ? "Check the client's id and secret." : AGAIN;
       throw unauthorized(`${server.issuer} refused the authorization code: ${tokens.reason}. ${remedy}`);
@@ -78,6 +79,11 @@ export async function runCodeFlow(options: CodeFlowOptions, request: Authorizati
   } finally {
     await loopback?.close(authorized);
   }
+}
+
+/** A client tries again by itself after any other kind of failure, and each try would open the browser again. */
+function final(error: unknown): never {
+  throw unauthorized(messageOf(error));
 }
 
 async function openLoopback(uri: string | undefined, saved: Registration | undefined): Promise<Loopback | undefined> {

@@ -91,7 +91,7 @@ async function register(
 
   const said = json.error === undefined ? '' : `, ${quoteError(json.error, json.error_description, [])}`;
   const answer = `POST ${endpointOf(url)} answered ${status}${status < 300 ? ' with no client_id' : said}`;
-  if (isOutOfOrder(status)) throw unavailable(`Could not register a client: ${answer}. Try again later.`);
+  if (isOutOfOrder(status)) throw unavailable(`Could not register a client: ${answer}. Try again later.`, status);
   throw unauthorized(
     assumed
       ? `${network.endpoint} wants credentials but publishes no OAuth metadata, and ${answer}. ` +

@@ -10,9 +10,9 @@
  * Steps 3 and 4 are one change to the store, so any number of refusals spend a refresh token once. A step that has
  * just failed to satisfy the server is not repeated.
  */
-import { McpwireError } from '../../jsonrpc/errors.ts';
+import type { McpwireError } from '../../jsonrpc/errors.ts';
 import type { Authorizer, AuthProvider, Challenge } from '../../transports/http/auth-provider.ts';
-import { quote, unauthorized } from '../failure.ts';
+import { mayPass, quote, unauthorized } from '../failure.ts';
 import type { Network } from '../network.ts';
 import { includesAll, union } from '../scopes.ts';
 import type { Login, LoginKey, Tokens } from '../stores/token-store.ts';
@@ -126,7 +126,7 @@ class Session implements Authorizer {
       });
     } catch (error) {
       // With the issuer down, the old token may serve a little longer.
-      if (!(error instanceof McpwireError && error.code === 'CONNECT_FAILED')) throw error;
+      if (!mayPass(error)) throw error;
     } finally {
       if (this.#renewAt <= Date.now()) this.#renewAt = Infinity;
     }

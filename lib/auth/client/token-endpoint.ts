@@ -47,7 +47,7 @@ export async function requestTokens(
   const { status } = response;
   const json = parseObject(await response.text()) ?? {};
   const answer = `POST ${quoteUrl(url.href)} answered ${status}`;
-  if (isOutOfOrder(status)) throw unavailable(`Could not get a token: ${answer}. Try again later.`);
+  if (isOutOfOrder(status)) throw unavailable(`Could not get a token: ${answer}. Try again later.`, status);
   if (typeof json.error === 'string' && json.error !== '') {
     return { error: json.error, reason: quoteError(json.error, json.error_description, secrets) };
   }

@@ -8,6 +8,7 @@ import { createHash } from 'node:crypto';
 import { readFile, realpath } from 'node:fs/promises';
 import { homedir } from 'node:os';
 import { join, resolve } from 'node:path';
+import { McpwireError } from '../../jsonrpc/errors.ts';
 import { ifMissing, replaceFile } from '../private-file.ts';
 import { damaged, isStrings, parseVersioned } from '../stored-json.ts';
 import { withLock } from './lock.ts';
@@ -25,27 +26,32 @@ export function defaultTokenFile(): string {
 /** With no path, this is the file that `mcpwire login` writes. */
 export function fileTokenStore(path: string = defaultTokenFile()): TokenStore {
   const given = resolve(path);
-  return {
-    list: async () => (await read(given)).logins,
-
-    async update(key, change) {
-      // Behind a symbolic link, it is the real file that is locked and replaced.
-      const file = (await realpath(given).catch(ifMissing)) ?? given;
-      const id = keyText(key);
-      const digest = createHash('sha256').update(id).digest('hex').slice(0, 16);
-
-      await withLock(`${file}.${digest}.lock`, async () => {
-        const saved = (await read(file)).logins.find((login) => keyText(login) === id);
-        const changed = await change(saved);
-        if (changed === saved) return;
-        await withLock(`${file}.lock`, async () => {
-          const content = await read(file);
-          const logins = content.logins.filter((login) => keyText(login) !== id).concat(changed ?? []);
-          await replaceFile(file, `${JSON.stringify({ ...content, logins }, null, 2)}\n`);
-        });
-      });
-    },
+  const failed = (error: unknown): never => {
+    if (!(error instanceof Error && 'syscall' in error)) throw error;
+    throw new McpwireError('STORE_FAILED', `Cannot use the token file ${given}: ${error.message}`);
   };
+  return {
+    list: () => read(given).then(({ logins }) => logins, failed),
+    update: (key, change) => update(given, key, change).catch(failed),
+  };
+}
+
+async function update(given: string, ...[key, change]: Parameters<TokenStore['update']>): Promise<void> {
+  // Behind a symbolic link, it is the real file that is locked and replaced.
+  const file = (await realpath(given).catch(ifMissing)) ?? given;
+  const id = keyText(key);
+  const digest = createHash('sha256').update(id).digest('hex').slice(0, 16);
+
+  await withLock(`${file}.${digest}.lock`, async () => {
+    const saved = (await read(file)).logins.find((login) => keyText(login) === id);
+    const changed = await change(saved);
+    if (changed === saved) return;
+    await withLock(`${file}.lock`, async () => {
+      const content = await read(file);
+      const logins = content.logins.filter((login) => keyText(login) !== id).concat(changed ?? []);
+      await replaceFile(file, `${JSON.stringify({ ...content, logins }, null, 2)}\n`);
+    });
+  });
 }
 
 async function read(path: string): Promise<{ version: number; logins: Login[] }> {
