@@ -55,6 +55,11 @@ function mend(value: JsonObject): JsonObject {
   return { ...mended, jsonrpc: '2.0' };
 }
 
+/** Whether a body is worth reading, whatever its media type says. A web page or an "Accepted" is not. */
+export function mayHoldMessage(body: string | undefined): body is string {
+  return body !== undefined && (body.includes('"jsonrpc"') || body.includes('"result"'));
+}
+
 /** The id of a response too large to read, if its start gives it away. */
 export function idAtStart(start: string): Id | undefined {
   const id = /^\s*\{\s*(?:"jsonrpc"\s*:\s*"2\.0"\s*,\s*)?"id"\s*:\s*(\d+)\s*,\s*"(?:result|error|jsonrpc)"/.exec(

@@ -3,6 +3,7 @@
  * settings. Every network transport and OAuth go through here.
  */
 import type { Dispatcher } from 'undici';
+import { McpwireError } from '../../jsonrpc/errors.ts';
 
 export interface TlsOptions {
   /** The certificates to trust, in PEM, in place of the system's. */
@@ -33,11 +34,14 @@ export function proxyFor(url: URL, env: NodeJS.ProcessEnv = process.env): string
     return entry === '*' || names.some((name) => name === domain || (domain !== '' && name.endsWith(`.${domain}`)));
   });
   if (exempt) return undefined;
-  return proxy.includes('://') ? proxy : `http://${proxy}`;
+  const address = proxy.includes('://') ? proxy : `http://${proxy}`;
+  // Checked here, because the error of `new URL` would hold the proxy's password.
+  if (!URL.canParse(address)) throw new McpwireError('INVALID_ARGUMENT', 'The proxy variable does not hold a URL.');
+  return address;
 }
 
 /**
- * An agent for the origin of `url`. Only undici's dispatcher files are loaded: the whole package takes three times as
+ * An agent for the origin of `url`. Only undici's pool is loaded: the whole package takes three times as
  * long, and makes itself the host's global dispatcher.
  */
 export async function createAgent(url: URL, tls?: TlsOptions): Promise<Agent> {
@@ -48,7 +52,9 @@ export async function createAgent(url: URL, tls?: TlsOptions): Promise<Agent> {
     const { default: Pool } = await import('undici/lib/dispatcher/pool.js');
     return new Pool(url.origin, { ...options, connect: { ...tls } });
   }
-  const { default: ProxyAgent } = await import('undici/lib/dispatcher/proxy-agent.js');
+  // A tunnel needs the whole package. Touching `Response` has Node set up its own global dispatcher first.
+  void globalThis.Response;
+  const { ProxyAgent } = await import('undici');
   return new ProxyAgent({ ...options, uri, requestTls: { ...tls }, proxyTls: { ca: tls?.ca } });
 }
 

@@ -19,7 +19,7 @@ import type { Answer } from '../http/answer.ts';
 import { HttpExchange } from '../http/exchange.ts';
 import type { HttpContext } from '../http/exchange.ts';
 import { Underway } from '../http/underway.ts';
-import { blamesSession } from '../leniency.ts';
+import { blamesSession, mayHoldMessage } from '../leniency.ts';
 
 const POST_HEADERS = { 'content-type': JSON_TYPE };
 
@@ -104,7 +104,7 @@ class SseDuplex implements Duplex {
     if (!succeeded(answer)) throw this.#refusal(answer);
     this.#hasAccepted = true;
     // Some servers answer here, as well as on the stream or in its place. The dispatcher takes the first.
-    if (answer.body?.includes('"jsonrpc"')) this.#onFrame(answer.body);
+    if (mayHoldMessage(answer.body)) this.#onFrame(answer.body);
   }
 
   #refusal(answer: Answer): McpwireError {

@@ -20,7 +20,7 @@ import { refusal, succeeded } from '../http/answer.ts';
 import type { Answer } from '../http/answer.ts';
 import { HttpExchange } from '../http/exchange.ts';
 import type { HttpContext, Listener } from '../http/exchange.ts';
-import { errorInBody, readMessages } from '../leniency.ts';
+import { errorInBody, mayHoldMessage, readMessages } from '../leniency.ts';
 import { Session } from './client-session.ts';
 import { EventStream } from './client-stream.ts';
 
@@ -114,7 +114,7 @@ export class StreamableHttpClient implements Transport {
 
   #onBody(answer: Answer, id: Id): void {
     const { link } = this.#http;
-    if (answer.body) this.#deliver(answer.body, id);
+    if (mayHoldMessage(answer.body)) this.#deliver(answer.body, id);
     // A server that only acknowledges the request can still answer it on the standing stream.
     if (!link.awaits(id) || (answer.status === 202 && this.#session.listening)) return;
     throw refusal(answer, link, link.revision ? 'INVALID_RESPONSE' : 'NOT_MCP', ', which is not the response');

@@ -1,0 +1,102 @@
+// Proxies, a private CA and client certificates. The name mcp.test is never looked up: only our proxy hears it.
+import { execFileSync, spawnSync } from 'node:child_process';
+import { once } from 'node:events';
+import { readFileSync } from 'node:fs';
+import { createServer } from 'node:http';
+import { connect as connectTcp } from 'node:net';
+import { join } from 'node:path';
+import { pipeline } from 'node:stream';
+import t from 'tap';
+import { connect } from 'mcpwire';
+import { proxyFor } from '#lib/transports/http/agent.ts';
+import { failure, NETWORK_TRANSPORTS, open, scripted, temporaryFolder } from '../../fixtures/scripted/index.js';
+
+const skip = spawnSync('openssl', ['version']).status !== 0 && 'needs openssl';
+for (const name of Object.keys(process.env)) if (/_proxy$/i.test(name)) delete process.env[name];
+
+function selfSigned(t) {
+  const [key, cert] = ['key', 'cert'].map((name) => join(temporaryFolder(t), name));
+  const request = 'req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 -subj /CN=mcp.test';
+  const names = ['-addext', 'subjectAltName=DNS:mcp.test,IP:127.0.0.1'];
+  execFileSync('openssl', [...request.split(' '), ...names, '-keyout', key, '-out', cert], { stdio: 'ignore' });
+  return { key: readFileSync(key), cert: readFileSync(cert) };
+}
+
+/** Tunnels every CONNECT to one loopback port, whatever host it names. */
+async function proxyTo(t, port) {
+  const tunnels = [];
+  const proxy = createServer().on('connect', ({ url, headers }, socket) => {
+    tunnels.push({ url, credentials: headers['proxy-authorization'] });
+    socket.write('HTTP/1.1 200 OK\r\n\r\n');
+    pipeline(socket, connectTcp(port, '127.0.0.1'), socket, () => {});
+  });
+  await once(proxy.listen(0, '127.0.0.1'), 'listening');
+  process.env.HTTP_PROXY = process.env.HTTPS_PROXY = `http://user:proxy-secret@127.0.0.1:${proxy.address().port}`;
+  t.teardown(() => {
+    delete process.env.HTTP_PROXY;
+    delete process.env.HTTPS_PROXY;
+    proxy.close();
+  });
+  return tunnels;
+}
+
+for (const transport of NETWORK_TRANSPORTS) {
+  t.test(
+    `a private CA and a client certificate work, directly and through a proxy: ${transport}`,
+    { skip },
+    async (t) => {
+      const [server, client] = [selfSigned(t), selfSigned(t)];
+      const peer = await scripted(t, undefined, { tls: { ...server, ca: client.cert, requestCert: true } });
+      const url = peer.urls[transport];
+      const tls = { ...client, ca: server.cert };
+      const tunnels = await proxyTo(t, peer.port);
+
+      await t.rejects(connect(url), { code: 'CONNECT_FAILED', message: /self.signed.*the tls option/ });
+      t.match(await failure(connect(url, { tls: { ca: server.cert } })), { code: /^CONNECT/ });
+      t.equal(await (await open(t, url, { tls })).echo(), 'hi');
+      t.same(tunnels, [], 'loopback is never proxied');
+
+      t.equal(await (await open(t, url.replace('127.0.0.1', 'mcp.test'), { tls })).echo(), 'hi');
+      t.same(tunnels[0], { url: `mcp.test:${peer.port}`, credentials: `Basic ${btoa('user:proxy-secret')}` });
+      t.notMatch(JSON.stringify(peer.turns.map(({ headers }) => headers)), /proxy-authorization/);
+    },
+  );
+
+  t.test(
+    `plain HTTP goes through HTTP_PROXY, and a bad proxy is named without its password: ${transport}`,
+    async (t) => {
+      const peer = await scripted(t);
+      const url = peer.urls[transport].replace('127.0.0.1', 'mcp.test');
+      const tunnels = await proxyTo(t, peer.port);
+      t.equal(await (await open(t, url)).echo(), 'hi');
+      t.equal(tunnels[0].url, `mcp.test:${peer.port}`);
+
+      process.env.HTTP_PROXY = 'http://user:proxy-secret@[';
+      const error = await failure(connect(url));
+      t.match(error.message, /proxy variable/);
+      t.notMatch(JSON.stringify([error.message, error.cause]), /proxy-secret/);
+    },
+  );
+}
+
+t.test('NO_PROXY exempts hosts, domains and ports', async (t) => {
+  const env = { https_proxy: 'proxy.test:8080', NO_PROXY: 'a.test, .b.test,*.c.test d.test:8443' };
+  const direct = (url, variables = env) => proxyFor(new URL(url), variables) === undefined;
+  for (const host of ['a.test', 'x.a.test', 'b.test', 'x.c.test', 'd.test:8443', 'localhost', '[::1]', '127.0.0.2'])
+    t.ok(direct(`https://${host}`), host);
+  for (const host of ['xa.test', 'd.test', '127.0.0.1.e.test'])
+    t.equal(proxyFor(new URL(`wss://${host}`), env), 'http://proxy.test:8080');
+  t.ok(direct('http://e.test') && direct('https://e.test', { ...env, NO_PROXY: '*' }));
+});
+
+t.test("the host's global dispatcher is left alone, and a quiet stream has no time limit", async (t) => {
+  const { createAgent } = await import('#lib/transports/http/agent.ts');
+  const agent = await createAgent(new URL('http://127.0.0.1:1'));
+  const options = agent[Object.getOwnPropertySymbols(agent).find(({ description }) => description === 'options')];
+  t.has(options, { headersTimeout: 0, bodyTimeout: 0 });
+  const peer = await scripted(t);
+  await peer.stop();
+  const program = `await (await import('mcpwire')).connect('${peer.url}').catch(() => {});
+    console.log(Object.getOwnPropertySymbols(globalThis).filter(({ description }) => /undici/.test(description)).length)`;
+  t.equal(execFileSync(process.execPath, ['--input-type=module', '-e', program]).toString().trim(), '0');
+});
