@@ -145,7 +145,7 @@ t.test('a number or boolean is taken as the text that was written', async (t) =>
 });
 
 t.test('a no-break space in a header is a space, and null unsets what an envFile sets', async (t) => {
-  t.strictSame((await loadOne({ url: 'http://h', headers: { A: 'Bearer\u00a0k ' } })).headers, { A: 'Bearer k' });
+  t.strictSame((await loadOne({ url: 'http://h', headers: { A: 'Bearer\u00a0e\u0301 ' } })).headers, { A: 'Bearer é' });
   const { env } = await loadOne({ command: 'x', envFile: 'vars.env', env: { A: null } });
   t.strictSame(env, { URL: 'https://example.com/mcp' });
 });

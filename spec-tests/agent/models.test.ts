@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { connectAll } from 'mcpwire/agent';
 import t from 'tap';
-import { definitionOf } from '#lib/agent/shapes/definition.ts';
+import { definitionOf } from '../../dist/agent/shapes/definition.js';
 import { startModel } from '../../fixtures/agent/scripted-model.js';
 import { entry, SERVER } from '../../fixtures/cli/run.js';
 import { stdio } from '../../fixtures/peers/launch.js';

@@ -3,7 +3,7 @@ import { readFileSync } from 'node:fs';
 import { createServer } from 'node:http';
 import { join } from 'node:path';
 import t from 'tap';
-import { commandNames } from '#lib/cli/catalogue.ts';
+import { commandNames } from '../../dist/cli/catalogue.js';
 import { isRunning, run, SERVER, start } from '../../fixtures/cli/run.js';
 import { startEverything, startSdk2 } from '../../fixtures/peers/launch.js';
 
@@ -188,6 +188,21 @@ t.test('a refused credential exits 4, and is shown in neither the error nor the 
   t.equal(received[0], 'Bearer hunter22');
   t.match(stderr, /> POST http.*authorization: \[redacted\].*< 401/s);
   t.notMatch(stderr, /hunter/);
+});
+
+t.test("-H replaces a config file's header of the same name, in any case, and keeps the others", async (t) => {
+  const received = [];
+  const url = await serve(t, ({ headers }, response) => {
+    received.push([headers['x-key'], headers['x-team']]);
+    response.writeHead(401).end();
+  });
+  const web = { url, headers: { 'X-KEY': 'file', 'X-Team': '${TEAM}' } };
+  const config = join(t.testdir({ 'mcp.json': JSON.stringify({ servers: { web } }) }), 'mcp.json');
+  const { code, stderr } = await run(['tools', 'web', '--config', config, '-H', 'X-Key: flag'], {
+    env: { TEAM: 'red' },
+  });
+  t.strictSame([code, received[0]], [4, ['flag', 'red']]);
+  t.match(stderr, 'mcpwire login web --config');
 });
 
 t.test('a server that wants a login exits 4 and says what to run', async (t) => {

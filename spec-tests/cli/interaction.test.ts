@@ -2,9 +2,9 @@ import { existsSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { stripVTControlCharacters as plain } from 'node:util';
 import t from 'tap';
-import { parseFlags } from '#lib/cli/flags.ts';
-import { columns, layOut } from '#lib/cli/layout.ts';
-import { typedValue } from '#lib/cli/values.ts';
+import { parseFlags } from '../../dist/cli/flags.js';
+import { columns, layOut } from '../../dist/cli/layout.js';
+import { typedValue } from '../../dist/cli/values.js';
 import { entry, onTerminal, run, SERVER, withoutTerminal as skip } from '../../fixtures/cli/run.js';
 
 const folder = t.testdir();

@@ -81,10 +81,10 @@ function checkedUrl(text: string): string {
   throw configError('its "url" is not an http://, https://, ws:// or wss:// URL');
 }
 
-/** A value that was copied from a web page often has a no-break space after "Bearer". */
+/** A pasted value may have a no-break space after "Bearer", or an accent apart from its letter. */
 function sendable(headers: Record<string, string>): Record<string, string> {
   const pairs = Object.entries(headers).map(([name, typed]): [string, string] => {
-    const value = typed.replaceAll('\u00a0', ' ').trim();
+    const value = typed.normalize().replaceAll('\u00a0', ' ').trim();
     if (/[^\t -~\xa1-\xff]/.test(value)) throw configError(`its header ${name} has a character that HTTP cannot carry`);
     return [name.trim(), value];
   });
