@@ -9,6 +9,7 @@ import { clientCredentials, fileTokenStore, logout, memoryTokenStore, oauth } fr
 import t from 'tap';
 import { parseBearer } from '#lib/auth/client/challenge.ts';
 import { covers, trustedUrl } from '#lib/auth/urls.ts';
+import { proxyTo, selfSigned, withoutOpenssl } from '../../fixtures/scripted/company.js';
 import { consent, serve, startIssuer, startResource } from '../../fixtures/authorization/issuer.js';
 
 const ISSUER_METADATA = '/.well-known/oauth-authorization-server';
@@ -573,6 +574,25 @@ t.test('client credentials sign with a private key of any usual kind', async (t)
     /fit the key: ES384/,
   );
   t.throws(() => clientCredentials({ clientId: 'a', privateKey: ec.publicKey }), /private key in PEM/);
+});
+
+t.test('OAuth goes by the proxy and trusts the private CA of its connection', { skip: withoutOpenssl }, async (t) => {
+  const tls = selfSigned(t);
+  const issuer = await startIssuer(t, { tls });
+  const site = await startResource(t, issuer);
+  // The name mcp.test is never looked up: only our proxy hears it, and tunnels to the issuer.
+  const { port } = new URL(issuer.url);
+  issuer.url = `https://mcp.test:${port}`;
+  Object.assign(issuer.metadata, { issuer: issuer.url, token_endpoint: `${issuer.url}/token` });
+  const tunnels = await proxyTo(t, port);
+
+  const auth = clientCredentials({ clientId: 'agent', clientSecret: 'its-secret' });
+  await t.rejects(connect(site.url, { auth }), {
+    code: 'CONNECT_FAILED',
+    message: /Authorization needs.*the tls option/,
+  });
+  await (await connect(site.url, { auth, tls: { ca: tls.cert } })).close();
+  t.same([tunnels.length, issuer.requests.map(({ path }) => path)], [3, [ISSUER_METADATA, '/token']]);
 });
 
 t.test('unfit options are refused at once', async (t) => {

@@ -114,6 +114,15 @@ t.test(
   },
 );
 
+t.test('a process that slept through its lock does not wipe the newer token', async (t) => {
+  const file = join(t.testdir(), 'tokens.json');
+  const store = fileTokenStore(file);
+  const newer = { ...a, tokens: { access: 'newer', issuedAt: 1 } };
+  await put(store, a);
+  await store.update(a, async () => writeFileSync(file, JSON.stringify({ version: 1, logins: [newer] })));
+  t.same(await store.list(), [newer]);
+});
+
 t.test('a token file that cannot be reached is named', async (t) => {
   const folder = t.testdir({ file: '' });
   await t.rejects(fileTokenStore(folder).list(), { code: 'STORE_FAILED', message: `token file ${folder}: EISDIR` });

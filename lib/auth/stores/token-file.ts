@@ -48,6 +48,9 @@ async function update(given: string, ...[key, change]: Parameters<TokenStore['up
     if (changed === saved) return;
     await withLock(`${file}.lock`, async () => {
       const content = await read(file);
+      // A process that slept through its lock has been overtaken. What it knows must not replace newer tokens.
+      const newest = Math.max(saved?.tokens.issuedAt ?? 0, changed?.tokens.issuedAt ?? 0);
+      if (content.logins.some((login) => keyText(login) === id && login.tokens.issuedAt > newest)) return;
       const logins = content.logins.filter((login) => keyText(login) !== id).concat(changed ?? []);
       await replaceFile(file, `${JSON.stringify({ ...content, logins }, null, 2)}\n`);
     });
