@@ -42,7 +42,7 @@ export async function loginOptions({ flags }: TargetInvocation, target: Resolved
 
 /** The same as plain text, for a command that makes its own requests. */
 export async function savedToken(invocation: TargetInvocation, target: ResolvedTarget): Promise<string | undefined> {
-  const { auth } = loginOptions(invocation, target);
+  const { auth } = await loginOptions(invocation, target);
   if (typeof auth !== 'object' || !target.url) return undefined;
   return auth.authorizer({ url: target.url, tls: undefined, signal: invocation.signal }).token();
 }
