@@ -1,0 +1,31 @@
+/** A raw driver moves the text it is given, valid or not, and writes all that comes back to a recorder. */
+import type { TlsOptions } from '../../transports/http/agent.ts';
+import type { Exchange } from './exchange.ts';
+import type { HttpDriver } from './http.ts';
+
+/** An undefined value leaves out a header that would otherwise be sent. */
+export type Headers = Record<string, string | undefined>;
+
+export interface Endpoint {
+  url: URL;
+  headers: Headers;
+  tls: TlsOptions | undefined;
+  timeoutMs: number;
+}
+
+export interface Driver {
+  send(exchange: Exchange, text: string, headers: Headers): void;
+  close(): Promise<void>;
+  /** The HTTP request that opened the channel: the GET of HTTP+SSE, or the WebSocket upgrade. */
+  opening?: Exchange;
+  /** HTTP transports: requests outside the flow of messages. */
+  http?: HttpDriver;
+  /** stdio: the input as a stream of bytes. */
+  stdin?: { write(bytes: Buffer): void; end(): void };
+}
+
+/** Later headers replace earlier ones, whatever their case. */
+export function mergeHeaders(...layers: Headers[]): Record<string, string> {
+  const byName = new Map(layers.flatMap(Object.entries).map((header) => [header[0].toLowerCase(), header]));
+  return Object.fromEntries([...byName.values()].filter(([, value]) => value !== undefined));
+}

@@ -1,0 +1,139 @@
+/** What is recorded of the wire. Nothing here is valid by construction: judging it is the checks' work. */
+import type { WireEvent } from '../../wire/events.ts';
+import { firstValue, mediaType } from '../../wire/header-values.ts';
+import type { HeaderMap } from '../../wire/header-values.ts';
+import type { SseEvent } from '../../wire/sse-reader.ts';
+import { at, isObject, show } from '../json.ts';
+import type { Json } from '../json.ts';
+
+/** One line of a transcript, not yet redacted. */
+export interface Entry {
+  event: WireEvent | { type: 'note'; text: string };
+  /** Its place among all entries of the run, and its time. */
+  order: number;
+  time: number;
+}
+
+/** A way in which a frame broke its transport's framing, though it could be read. */
+export type Flaw = 'not-utf-8' | 'binary' | 'several-lines' | 'no-newline';
+
+/** What should be one message: a line, a WebSocket frame, a JSON body or an event's data. */
+export interface Frame {
+  entry: Entry;
+  text: string;
+  /** Undefined when the text is not JSON. */
+  value: unknown;
+  flaws: Set<Flaw>;
+  /** The HTTP response that carried it. */
+  carrier?: Exchange | undefined;
+  event?: SseEvent | undefined;
+}
+
+export interface Message {
+  kind: 'request' | 'notification' | 'response';
+  json: Json;
+  frame: Frame;
+  /** For a response, what it answers, even under the wrong id. */
+  exchange?: Exchange | undefined;
+}
+
+/** `malformed` is sent to be refused. `http` has no message: a GET, a DELETE or an upgrade. */
+export type Sent = 'request' | 'notification' | 'response' | 'batch' | 'malformed' | 'http';
+
+/** Something that the checker sent, and all that came of it. */
+export class Exchange {
+  readonly kind: Sent;
+  readonly sent: unknown;
+  readonly entries: Entry[] = [];
+  readonly answers: Message[] = [];
+  /** Unusual on purpose. The probe that sent it judges its answer, so that no other check fails for the same fault. */
+  unusual = false;
+  /** The connection had already ended. */
+  unsent = false;
+  /** Why no answer can come any more. */
+  over: string | undefined;
+
+  // The rest is for HTTP.
+  verb: string | undefined;
+  status: number | undefined;
+  headers: HeaderMap = {};
+  /** What the body turned out to be, whatever it was labelled. */
+  form: 'events' | 'text' | undefined;
+  body = '';
+  readonly events: SseEvent[] = [];
+  retryMs: number | undefined;
+  end: { by: 'server' | 'checker' | 'network'; time: number } | undefined;
+  /** For a GET with `Last-Event-ID`: the stream that it continues. */
+  resumes: Exchange | undefined;
+  abort: () => void = () => {};
+
+  constructor(kind: Sent, sent?: unknown) {
+    this.kind = kind;
+    this.sent = sent;
+  }
+
+  get method(): string {
+    const method = at(this.sent, 'method');
+    return typeof method === 'string' ? method : (this.verb ?? this.kind);
+  }
+
+  /** One for a request, several for a batch. */
+  get ids(): unknown[] {
+    return [this.sent]
+      .flat()
+      .filter((message) => this.kind !== 'response' && isObject(message) && 'id' in message)
+      .map((message) => at(message, 'id'));
+  }
+
+  get start(): Entry {
+    return this.entries[0]!;
+  }
+
+  get answer(): Message | undefined {
+    return this.answers[0];
+  }
+
+  get result(): Json | undefined {
+    const result = this.answer?.json.result;
+    return isObject(result) ? result : undefined;
+  }
+
+  /** The error, if there is no result beside it. */
+  get error(): unknown {
+    return this.result ? undefined : (this.answer?.json.error ?? undefined);
+  }
+
+  /** A code sent as a string still counts here, since one check alone judges its type. */
+  get code(): number | undefined {
+    const code = Math.trunc(Number(at(this.error, 'code') ?? NaN));
+    return Number.isNaN(code) ? undefined : code;
+  }
+
+  get succeeded(): boolean {
+    return this.status !== undefined && this.status >= 200 && this.status < 300;
+  }
+
+  /** Refused for want of credentials, by a rate limit or by a gateway, which says nothing of the rule being tried. */
+  get withheld(): boolean {
+    return [401, 403, 429, 502, 503, 504].includes(this.status ?? 0);
+  }
+
+  get mediaType(): string {
+    return mediaType(this.headers['content-type']);
+  }
+
+  header(name: string): string | undefined {
+    return firstValue(this.headers[name]);
+  }
+
+  /** What came back, in words. */
+  get outcome(): string {
+    // On HTTP+SSE the 202 of a POST is no part of its answer.
+    const acknowledged = this.status === 202 && this.answer !== undefined;
+    const status = this.status === undefined || acknowledged ? [] : [`HTTP ${this.status}`];
+    if (this.error !== undefined) return [...status, `the error ${show(this.error)}`].join(' and ');
+    if (this.answer) return [...status, `the result ${show(this.answer.json.result)}`].join(' and ');
+    if (this.kind === 'request' && this.succeeded) return `${status[0]} and no response`;
+    return status[0] ?? `no response${this.over ? `: ${this.over}` : ''}`;
+  }
+}

@@ -1,0 +1,156 @@
+/**
+ * The record of one connection. It keeps everything and refuses nothing.
+ *
+ * A response is paired with its request even when its id is wrong: the check on ids reports that once, and every
+ * other check can still do its work.
+ */
+import { messagesIn, parse } from '../json.ts';
+import type { Json } from '../json.ts';
+import type { Entry, Exchange, Flaw, Frame, Message } from './exchange.ts';
+
+export const MAX_MESSAGE_BYTES = 16 * 2 ** 20;
+const MAX_RUN_BYTES = 256 * 2 ** 20;
+const MAX_ENTRIES = 20_000;
+
+/** What the connections of one run share. */
+export interface Run {
+  entries: number;
+  bytes: number;
+  signal: AbortSignal | undefined;
+  observe(event: Entry['event']): void;
+}
+
+export interface Arrival {
+  carrier?: Exchange;
+  event?: Frame['event'];
+  flaws?: Flaw[];
+}
+
+export class Recorder {
+  readonly exchanges: Exchange[] = [];
+  readonly frames: Frame[] = [];
+  readonly messages: Message[] = [];
+  /** Why the connection is of no more use. */
+  ended: string | undefined;
+  /** It ended at a limit of the checker's, which is no fault of the server's. */
+  overflowed = false;
+  onRequest: (request: Json) => void = () => {};
+  readonly #run: Run;
+  readonly #waiting = new Set<() => void>();
+  #entries = 0;
+
+  constructor(run: Run) {
+    this.#run = run;
+  }
+
+  log(event: Entry['event'], exchange?: Exchange): Entry {
+    const entry = { event, order: this.#run.entries++, time: performance.now() };
+    exchange?.entries.push(entry);
+    this.#run.observe(event);
+    this.#run.bytes += 'text' in event ? event.text.length : 0;
+    if (++this.#entries > MAX_ENTRIES) this.overflow(`${MAX_ENTRIES} messages on one connection`);
+    if (this.#run.bytes > MAX_RUN_BYTES) this.overflow('256 MiB in all');
+    this.changed();
+    return entry;
+  }
+
+  receive(text: string, { carrier, event, flaws }: Arrival = {}): Frame | undefined {
+    if (this.overflowed) return undefined;
+    const entry = this.log({ type: 'receive', text }, carrier);
+    const frame = { entry, text, value: parse(text), flaws: new Set(flaws), carrier, event };
+    this.frames.push(frame);
+    for (const json of messagesIn(frame.value)) {
+      const message: Message = { kind: kindOf(json), json, frame };
+      this.messages.push(message);
+      if (message.kind === 'response') this.#match(message);
+      if (message.kind === 'request') this.onRequest(json);
+    }
+    return frame;
+  }
+
+  /** The responses since `exchange` was sent that are not the first answer to anything. */
+  strays(exchange: Exchange): Message[] {
+    const since = this.messages.findLastIndex(({ frame }) => frame.entry.order < exchange.start.order) + 1;
+    return this.messages.slice(since).filter((each) => each.kind === 'response' && each.exchange?.answer !== each);
+  }
+
+  pair(response: Message, exchange: Exchange): void {
+    const { exchange: earlier } = response;
+    earlier?.answers.splice(earlier.answers.indexOf(response), 1);
+    response.exchange = exchange;
+    exchange.answers.push(response);
+    exchange.entries.push(response.frame.entry);
+  }
+
+  #match(response: Message): void {
+    const { id } = response.json;
+    const carrier = response.frame.carrier?.resumes ?? response.frame.carrier;
+    // A POST's own response, or the body of a refusal, can answer nothing else.
+    const own = carrier && (carrier.verb === 'POST' || !carrier.succeeded) ? carrier : undefined;
+    const named = id === null ? undefined : this.exchanges.findLast((each) => each.ids.includes(id));
+    const mistyped = (): Exchange | undefined =>
+      this.exchanges.findLast((each) => !each.answer && each.ids.some((sent) => String(sent) === textOf(id)));
+    const exchange = own && !own.answer ? own : (named ?? own ?? mistyped());
+    if (!exchange) return;
+    // A stray that stood in for a slow answer gives way to the real one.
+    if (exchange === named && exchange.answer && !exchange.ids.includes(exchange.answer.json.id)) {
+      exchange.answers.shift()!.exchange = undefined;
+    }
+    this.pair(response, exchange);
+  }
+
+  end(reason: string): void {
+    if (this.ended !== undefined) return;
+    this.ended = reason;
+    const entry = this.log({ type: 'note', text: reason });
+    for (const exchange of this.exchanges.filter((each) => !each.answer && each.over === undefined)) {
+      exchange.over = reason;
+      exchange.entries.push(entry);
+    }
+  }
+
+  overflow(limit = '16 MiB in one message'): void {
+    if (this.overflowed) return;
+    this.overflowed = true;
+    this.end(`the server sent more than the checker's limit of ${limit}`);
+    for (const exchange of this.exchanges) exchange.abort();
+  }
+
+  /** Waiters look again once the code that made the change has finished. */
+  changed(): void {
+    if (this.#waiting.size > 0) queueMicrotask(() => this.#waiting.forEach((look) => look()));
+  }
+
+  /** Says whether the condition came to hold before the time ran out and the connection ended. */
+  async until(condition: () => unknown, ms: number): Promise<boolean> {
+    const { signal } = this.#run;
+    await new Promise<void>((resolve) => {
+      const finish = (): void => {
+        clearTimeout(timer);
+        this.#waiting.delete(look);
+        signal?.removeEventListener('abort', finish);
+        resolve();
+      };
+      const look = (): void => {
+        if (condition() || this.ended !== undefined || signal?.aborted) finish();
+      };
+      // What has arrived is read before time is called, so that a stall of ours is not taken for silence of theirs.
+      const timer = setTimeout(() => setImmediate(finish), ms);
+      this.#waiting.add(look);
+      signal?.addEventListener('abort', finish);
+      look();
+    });
+    signal?.throwIfAborted();
+    return Boolean(condition());
+  }
+}
+
+function kindOf(json: Json): Message['kind'] {
+  if (!('method' in json) || 'result' in json || 'error' in json) return 'response';
+  const namedAsNotification = typeof json.method === 'string' && json.method.startsWith('notifications/');
+  return 'id' in json && !namedAsNotification ? 'request' : 'notification';
+}
+
+function textOf(id: unknown): string | undefined {
+  return typeof id === 'string' || typeof id === 'number' ? String(id) : undefined;
+}

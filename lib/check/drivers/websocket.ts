@@ -1,0 +1,75 @@
+/** Raw WebSocket: an upgrade that offers the subprotocol `mcp`, then a frame for each message. */
+import { isUtf8 } from 'node:buffer';
+import type { IncomingMessage } from 'node:http';
+import { WebSocket } from 'ws';
+import { describeNetworkError, proxyFor } from '../../transports/http/agent.ts';
+import { mergeHeaders } from './driver.ts';
+import type { Driver, Endpoint } from './driver.ts';
+import { Exchange } from './exchange.ts';
+import type { Flaw } from './exchange.ts';
+import { MAX_MESSAGE_BYTES } from './recorder.ts';
+import type { Recorder } from './recorder.ts';
+
+const CLOSE_MS = 500;
+
+export async function openWebSocket(
+  { url, tls, timeoutMs, ...endpoint }: Endpoint,
+  recorder: Recorder,
+): Promise<Driver> {
+  const proxy = proxyFor(url);
+  const agent = proxy === undefined ? undefined : new (await import('https-proxy-agent')).HttpsProxyAgent(proxy);
+  const headers = mergeHeaders(endpoint.headers);
+  const options = { ...tls, agent, headers, maxPayload: MAX_MESSAGE_BYTES, skipUTF8Validation: true };
+  const socket = new WebSocket(url.href.replace(/#.*/, ''), 'mcp', options);
+
+  const opening = new Exchange('http');
+  opening.verb = 'GET';
+  recorder.exchanges.push(opening);
+  const target = { method: 'GET', url: url.href };
+  recorder.log({ type: 'request', ...target, headers: { ...headers, 'sec-websocket-protocol': 'mcp' } }, opening);
+
+  function recordHead({ statusCode: status = 0, headers: received }: IncomingMessage): void {
+    Object.assign(opening, { status, headers: { ...received } });
+    recorder.log({ type: 'response', ...target, status, headers: opening.headers }, opening);
+  }
+
+  socket.on('upgrade', (response) => {
+    recordHead(response);
+    // ws would hang up on a server that selects no subprotocol, which is only worth a warning.
+    response.headers['sec-websocket-protocol'] = 'mcp';
+  });
+  socket.on('unexpected-response', (_request, response) => {
+    recordHead(response);
+    recorder.end(`the upgrade got HTTP ${response.statusCode}`);
+  });
+  socket.on('open', () => recorder.changed());
+  socket.on('message', (data: Buffer, binary) => {
+    const flaws: Flaw[] = binary ? ['binary'] : [];
+    recorder.receive(data.toString(), { flaws: isUtf8(data) ? flaws : [...flaws, 'not-utf-8'] });
+  });
+  socket.on('error', (error: NodeJS.ErrnoException) => {
+    if (error.code === 'WS_ERR_UNSUPPORTED_MESSAGE_LENGTH') recorder.overflow();
+    else recorder.end(describeNetworkError(error));
+  });
+  const closed = new Promise<void>((resolve) => {
+    socket.on('close', (code) => resolve(recorder.end(`the WebSocket closed with code ${code}`)));
+  });
+
+  // An abort is thrown again by the next wait, when there is a driver to close.
+  const open = await recorder.until(() => socket.readyState === WebSocket.OPEN, timeoutMs).catch(() => false);
+  if (!open) recorder.end('the upgrade was not answered');
+
+  return {
+    opening,
+    send(exchange, text) {
+      recorder.log({ type: 'send', text }, exchange);
+      socket.send(text);
+    },
+    async close() {
+      const timer = setTimeout(() => socket.terminate(), CLOSE_MS);
+      socket.close(1000);
+      await closed;
+      clearTimeout(timer);
+    },
+  };
+}

@@ -1,0 +1,32 @@
+/** `mcpwire/check`: which rules of the specification a server breaks, with the proof. */
+import { McpwireError } from '../jsonrpc/errors.ts';
+import { select } from './catalog.ts';
+import type { CheckOptions, CheckTarget } from './options.ts';
+import type { Report } from './report.ts';
+import { REVISIONS } from './revisions.ts';
+import { Run } from './run.ts';
+import { Subject } from './subject.ts';
+
+export type { CheckOptions, CheckTarget } from './options.ts';
+export type { CheckResult, Report, Verdict } from './report.ts';
+export { htmlReport } from './reporters/html.ts';
+export { junitReport } from './reporters/junit.ts';
+export { tapReport } from './reporters/tap.ts';
+export { textReport } from './reporters/text.ts';
+export { summarize } from './summary.ts';
+export type { Policy, Summary } from './summary.ts';
+
+/** Rejects only if the server cannot be reached, or does not accept the revision that was named. */
+export async function check(target: CheckTarget, options: CheckOptions = {}): Promise<Report> {
+  const pinned = REVISIONS.find((revision) => revision === options.protocolVersion);
+  if (options.protocolVersion !== undefined && !pinned) {
+    throw new McpwireError('INVALID_ARGUMENT', `The protocol version must be one of ${REVISIONS.join(', ')}.`);
+  }
+  const checks = select(options);
+  const subject = new Subject(target, options);
+  try {
+    return await new Run(subject, checks, pinned).report();
+  } finally {
+    await subject.disconnect();
+  }
+}

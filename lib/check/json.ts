@@ -1,0 +1,51 @@
+/** Reading values from a server that may have sent anything at all. */
+
+export type Json = Record<string, unknown>;
+
+export function isObject(value: unknown): value is Json {
+  return typeof value === 'object' && value !== null && !Array.isArray(value);
+}
+
+/** The value at a path, or undefined where the path leaves the objects. */
+export function at(value: unknown, ...path: string[]): unknown {
+  return path.reduce(
+    (parent, key) => (isObject(parent) && Object.hasOwn(parent, key) ? parent[key] : undefined),
+    value,
+  );
+}
+
+/** The objects of an array; none if it is not one. */
+export function objectsIn(value: unknown): Json[] {
+  return Array.isArray(value) ? value.filter(isObject) : [];
+}
+
+/** Undefined when the text is not JSON. */
+export function parse(text: string): unknown {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return undefined;
+  }
+}
+
+/** A value for a finding. It is cut only after redaction, so put it last in the sentence. */
+export function show(value: unknown): string {
+  try {
+    return JSON.stringify(value) ?? 'absent';
+  } catch {
+    return 'a value nested too deeply to show';
+  }
+}
+
+/** Tells a message, however faulty, from other JSON such as a log line or a gateway's error page. */
+export function looksLikeMessage(value: unknown): value is Json {
+  if (!isObject(value)) return false;
+  if ('jsonrpc' in value) return true;
+  if ('id' in value) return 'result' in value || isObject(value.error) || typeof value.method === 'string';
+  return typeof value.method === 'string' && value.method.startsWith('notifications/');
+}
+
+/** The messages in a line, a frame, a body or an event. */
+export function messagesIn(value: unknown): Json[] {
+  return (Array.isArray(value) ? value : [value]).filter(looksLikeMessage);
+}

@@ -1,0 +1,42 @@
+/** What a caller may say about a run. */
+import type { TransportName } from '../client/detect.ts';
+import type { TlsOptions } from '../transports/http/agent.ts';
+import type { WireEvent } from '../wire/events.ts';
+
+/** A connection string, a URL, or one `mcpServers` entry. */
+export type CheckTarget =
+  | string
+  | URL
+  | { command: string; args?: readonly string[]; env?: Record<string, string | undefined>; cwd?: string }
+  | { url: string; headers?: Record<string, string>; type?: string };
+
+export interface ToolCall {
+  name: string;
+  arguments?: Record<string, unknown>;
+}
+
+export interface CheckOptions {
+  /** Tools that may be called, several times each and only with these arguments. No other tool is. */
+  calls?: readonly ToolCall[];
+  /** Ids of checks, or sections such as `jsonrpc`. A `*` stands for any text. */
+  only?: readonly string[];
+  skip?: readonly string[];
+  /** Checks this revision alone, rather than each that the server accepts. */
+  protocolVersion?: string;
+  transport?: TransportName;
+  headers?: Record<string, string>;
+  /** A bearer token. */
+  auth?: string;
+  env?: Record<string, string | undefined>;
+  cwd?: string;
+  tls?: TlsOptions;
+  /** How long to wait for an answer. Default: 10 s. */
+  timeoutMs?: number;
+  /** How long a process may take to give its first answer. Default: 60 s. */
+  connectTimeoutMs?: number;
+  signal?: AbortSignal;
+  /** Called as each probe starts. */
+  onProgress?: (step: { revision: string; name: string }) => void;
+  /** Receives every wire event, credentials redacted. */
+  observe?: (event: WireEvent) => void;
+}

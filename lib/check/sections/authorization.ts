@@ -1,0 +1,250 @@
+/**
+ * Authorization, as far as it shows without logging in: the challenge and the resource metadata.
+ *
+ * OAuth is optional, and a server may use a scheme of its own. So a server fails here only when its 401 tells a client
+ * nothing at all, or when it has taken up the specification's scheme and got it wrong.
+ */
+import { mergeHeaders } from '../drivers/driver.ts';
+import type { Headers } from '../drivers/driver.ts';
+import type { Exchange } from '../drivers/exchange.ts';
+import { HttpDriver, withinOrigin } from '../drivers/http.ts';
+import { broken, doubtful, expect, held, inconclusive, notApplicable } from '../finding.ts';
+import { at, isObject, parse, show } from '../json.ts';
+import type { Json } from '../json.ts';
+import { MODERN, since } from '../revisions.ts';
+import { NETWORK, section } from '../rule.ts';
+import { ABSENT } from '../visit.ts';
+import type { Visit } from '../visit.ts';
+
+interface Metadata {
+  /** The challenge named its URL, rather than leaving it to the well-known ones. */
+  named: boolean;
+  fetches: Exchange[];
+  document: Json | undefined;
+}
+
+const WELL_KNOWN = '/.well-known/oauth-protected-resource';
+const LOCATION = [
+  'basic/authorization#authorization-server-location',
+  'basic/authorization/authorization-server-discovery#authorization-server-location',
+] as const;
+
+export const authorization = section({ spec: LOCATION, transports: NETWORK, revisions: since('2025-06-18') }, [
+  {
+    id: 'auth/unauthorized',
+    level: 'MUST',
+    stage: 'apart',
+    oncePerEra: true,
+    revisions: since('2025-03-26'),
+    spec: 'basic/authorization#error-handling',
+    title: 'A request that lacks the credentials it needs gets HTTP 401',
+    expected: 'HTTP 401',
+    fix: 'Answer 401 when there is no token, and keep 403 for one that lacks a scope.',
+    async probe(visit) {
+      const refusal = await visit.once(knockAnonymously);
+      if (refusal.status === 401) return held(refusal);
+      const actual = `A request with no credentials got ${refusal.outcome}`;
+      return isBearer(refusal) ? broken(actual, refusal) : doubtful(actual, refusal);
+    },
+  },
+  {
+    id: 'auth/challenge',
+    level: 'MUST',
+    stage: 'apart',
+    oncePerEra: true,
+    title: 'A 401 has a `WWW-Authenticate` header',
+    expected: 'WWW-Authenticate: Bearer resource_metadata="…"',
+    fix: 'Send WWW-Authenticate: Bearer resource_metadata="URL" with every 401.',
+    async probe(visit) {
+      const refusal = await challenge(visit);
+      if (refusal.header('www-authenticate')) return held(refusal);
+      // From 2025-11-25 the well-known document is enough for MCP, though HTTP itself still wants the header.
+      const excused = since('2025-11-25').includes(visit.revision) && (await visit.once(findMetadata)).document;
+      return (excused ? doubtful : broken)('The 401 has no such header.', refusal);
+    },
+  },
+  {
+    id: 'auth/resource-metadata',
+    level: 'MUST',
+    stage: 'apart',
+    oncePerEra: true,
+    title: 'The resource metadata can be found, from the challenge or at its well-known URL',
+    expected: 'A JSON document, served without credentials',
+    fix: `Serve ${WELL_KNOWN} to anyone, and name it in the challenge.`,
+    async probe(visit) {
+      const refusal = await challenge(visit);
+      const { named, fetches, document } = await visit.once(findMetadata);
+      if (document) return held(refusal, ...fetches);
+      if (named)
+        return broken(`The URL in the challenge got ${fetches[0]!.outcome}, and no JSON object.`, refusal, ...fetches);
+      return doubtful('There is none, which is right only for a server that does not use OAuth.', refusal, ...fetches);
+    },
+  },
+  {
+    id: 'auth/authorization-servers',
+    level: 'MUST',
+    stage: 'apart',
+    oncePerEra: true,
+    title: 'The resource metadata names at least one authorization server',
+    expected: 'A list of URLs in authorization_servers',
+    fix: 'List the issuer of your tokens in authorization_servers.',
+    async probe(visit) {
+      const [{ authorization_servers: servers }, fetch] = await metadata(visit);
+      const lists =
+        Array.isArray(servers) && servers.length > 0 && servers.every((each) => URL.canParse(show(each).slice(1, -1)));
+      return lists ? held(fetch) : broken(`authorization_servers is ${show(servers)}`, fetch);
+    },
+  },
+  {
+    id: 'auth/resource',
+    level: 'MUST',
+    stage: 'apart',
+    oncePerEra: true,
+    spec: 'https://www.rfc-editor.org/rfc/rfc9728#section-3.3',
+    title: 'The resource metadata names this server as its resource',
+    expected: "The server's URL in resource",
+    fix: 'Set resource to the URL that clients connect to.',
+    async probe(visit) {
+      const [{ resource }, fetch] = await metadata(visit);
+      const actual = `resource is ${show(resource)}`;
+      if (typeof resource !== 'string' || !URL.canParse(resource)) return broken(actual, fetch);
+      const [named, own] = [asHttp(new URL(resource)), asHttp(visit.subject.url!)];
+      const covers = named.origin === own.origin && `${own.pathname}/`.startsWith(named.pathname.replace(/\/?$/, '/'));
+      // The same server may be reached under another name, or on another transport's path.
+      return covers ? held(fetch) : doubtful(actual, fetch);
+    },
+  },
+  {
+    id: 'auth/invalid-token',
+    level: 'MUST',
+    stage: 'apart',
+    oncePerEra: true,
+    revisions: since('2025-03-26'),
+    spec: 'basic/authorization#token-handling',
+    title: 'An invalid token gets HTTP 401',
+    expected: 'HTTP 401',
+    fix: 'Verify every token, and answer 401 when that fails for any reason.',
+    async probe(visit) {
+      const refusal = await challenge(visit);
+      const attempt = await knock(visit, { authorization: `Bearer ${ABSENT}` });
+      if (attempt.status === undefined || attempt.status === 429)
+        inconclusive(`The token got ${attempt.outcome}`, attempt);
+      const finding = expect(attempt.status === 401, 'A made-up token', attempt);
+      return attempt.status === 401 || attempt.result || isBearer(refusal)
+        ? finding
+        : { ...finding, state: 'doubtful' };
+    },
+  },
+  {
+    id: 'auth/challenge-scope',
+    level: 'SHOULD',
+    stage: 'apart',
+    oncePerEra: true,
+    revisions: since('2025-11-25'),
+    spec: [
+      'basic/authorization#protected-resource-metadata-discovery-requirements',
+      'basic/authorization#scope-selection-strategy',
+    ],
+    title: 'The challenge names the scopes that are needed',
+    expected: 'A scope parameter',
+    fix: 'Add scope="…" to the challenge.',
+    async probe(visit) {
+      const refusal = await challenge(visit);
+      if (!isBearer(refusal)) notApplicable('There is no Bearer challenge.');
+      return parameter(refusal, 'scope') === undefined ? broken('It names none.', refusal) : held(refusal);
+    },
+  },
+  {
+    id: 'auth/no-offline-access',
+    level: 'SHOULD',
+    stage: 'apart',
+    revisions: MODERN,
+    spec: 'basic/authorization#refresh-tokens',
+    title: 'A server does not ask for the scope `offline_access`',
+    expected: 'Only scopes of the resource itself',
+    fix: 'Take offline_access out of the challenge and of scopes_supported.',
+    async probe(visit) {
+      const refusal = await challenge(visit);
+      const { document, fetches } = await visit.once(findMetadata);
+      const scopes = [parameter(refusal, 'scope')?.split(' '), at(document, 'scopes_supported')].flat();
+      return scopes.includes('offline_access') ? broken('It asks for it.', refusal, fetches.at(-1)) : held(refusal);
+    },
+  },
+]);
+
+/** Opens a connection with none of the user's headers, and returns the request that was served or refused. */
+async function knock({ subject, revision }: Visit, headers: Headers): Promise<Exchange> {
+  const without = Object.fromEntries(Object.keys(subject.headers).map((name) => [name, undefined]));
+  const session = await subject.connect(revision, { ...without, ...headers });
+  await session.open();
+  return session.door;
+}
+
+async function knockAnonymously(visit: Visit): Promise<Exchange> {
+  const hasCredentials = Object.keys(visit.subject.headers).length > 0;
+  const door = hasCredentials ? await knock(visit, {}) : visit.sessions[0]!.door;
+  if (door.status === 401 || door.status === 403) return door;
+  // Some servers let anyone in, and ask for credentials only for certain methods.
+  const later = visit.sessions[0]!.recorder.exchanges.find(({ status }) => status === 401);
+  return later ?? notApplicable('The server asked for no credentials.');
+}
+
+async function challenge(visit: Visit): Promise<Exchange> {
+  const refusal = await visit.once(knockAnonymously);
+  return refusal.status === 401 ? refusal : inconclusive('The refusal was not a 401.', refusal);
+}
+
+async function findMetadata(visit: Visit): Promise<Metadata> {
+  const { subject } = visit;
+  const base = asHttp(subject.url!);
+  const named = parameter(await challenge(visit), 'resource_metadata');
+  const paths = named === undefined ? new Set([WELL_KNOWN + base.pathname.replace(/\/$/, ''), WELL_KNOWN]) : [named];
+  const urls = [...paths].map(
+    (path) =>
+      withinOrigin(path, base) ?? inconclusive(`The metadata is on another origin, which is not followed: ${path}`),
+  );
+
+  const headers = mergeHeaders({ accept: 'application/json' });
+  const http = await HttpDriver.open({ ...subject.endpoint(base, {}), headers }, subject.recorder());
+  const found: Metadata = { named: named !== undefined, fetches: [], document: undefined };
+  try {
+    for (const url of urls) {
+      const fetch = await http.fetch({ verb: 'GET', url });
+      const { status = 0, succeeded, body } = fetch;
+      if (status === 0 || status === 429 || (status >= 300 && status < 400))
+        inconclusive(`The metadata got ${fetch.outcome}`, fetch);
+      found.fetches.push(fetch);
+      const document = parse(body);
+      if (succeeded && isObject(document)) return { ...found, document };
+    }
+    return found;
+  } finally {
+    await http.close();
+  }
+}
+
+async function metadata(visit: Visit): Promise<[Json, Exchange]> {
+  const { document, fetches } = await visit.once(findMetadata);
+  return document ? [document, fetches.at(-1)!] : inconclusive('No resource metadata was found.');
+}
+
+function challengesOf({ headers }: Exchange): string {
+  return [headers['www-authenticate'] ?? ''].flat().join(', ');
+}
+
+function isBearer(refusal: Exchange): boolean {
+  return /(^|,)\s*bearer\b/i.test(challengesOf(refusal));
+}
+
+function parameter(refusal: Exchange, wanted: string): string | undefined {
+  for (const [, name, quoted, bare] of challengesOf(refusal).matchAll(
+    /\b([\w-]+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^\s,]*))/g,
+  )) {
+    if (name!.toLowerCase() === wanted) return quoted?.replace(/\\(.)/g, '$1') ?? bare;
+  }
+  return undefined;
+}
+
+function asHttp(url: URL): URL {
+  return new URL(url.href.replace(/^ws/, 'http'));
+}

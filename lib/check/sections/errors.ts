@@ -1,0 +1,108 @@
+/** Overview, "Error Codes" (2026-07-28): how the range of server errors is divided. */
+import type { Message } from '../drivers/exchange.ts';
+import { every } from '../finding.ts';
+import { at, isObject, show } from '../json.ts';
+import { MODERN } from '../revisions.ts';
+import { section, STREAMABLE } from '../rule.ts';
+import type { Traffic } from '../traffic.ts';
+
+const NO_ERRORS = 'The server sent no error.';
+const NO_CAPABILITY_ERRORS = 'No request needed a client capability. Name a tool that does with --call.';
+const DEFINED = [-32020, -32021, -32022];
+const RETIRED = [-32002, -32042];
+
+export const errors = section({ spec: 'basic#error-codes', revisions: MODERN }, [
+  {
+    id: 'errors/reserved-codes',
+    level: 'MUST',
+    title: 'From -32020 to -32099, only the codes that the specification defines are used',
+    expected: '-32020, -32021, -32022, or a code outside that range',
+    fix: 'Give errors of your own a code outside -32768 to -32000.',
+    judge: ({ errors: all }) =>
+      every(all, NO_ERRORS, (error) => {
+        const code = codeOf(error);
+        return code <= -32020 && code >= -32099 && ![...DEFINED, ...RETIRED].includes(code) && describe(error);
+      }),
+  },
+  {
+    id: 'errors/retired-codes',
+    level: 'MUST',
+    title: 'The codes -32002 and -32042 are no longer sent',
+    expected: 'Neither -32002 nor -32042',
+    fix: 'Send -32602 for a missing resource, and an input_required result for a URL elicitation.',
+    judge: ({ errors: all }) =>
+      every(all, NO_ERRORS, (error) => {
+        // The check on missing resources reports the commonest case.
+        const missingResource = error.exchange?.method === 'resources/read' && error.exchange.unusual;
+        return RETIRED.includes(codeOf(error)) && !missingResource && describe(error);
+      }),
+  },
+  {
+    id: 'errors/code-meaning',
+    level: 'MUST',
+    title: 'The codes for a header mismatch and an unsupported version mean nothing else',
+    expected: 'Neither -32020 nor -32022 for a request with correct headers and version',
+    fix: 'Keep -32020 and -32022 for the faults that they name.',
+    judge: ({ exchanges }) =>
+      every(
+        exchanges.filter(({ kind, unusual, answer }) => kind === 'request' && !unusual && answer),
+        'No ordinary request was answered.',
+        ({ code, answer }) => (code === -32020 || code === -32022) && describe(answer!),
+      ),
+  },
+  {
+    id: 'errors/legacy-codes',
+    level: 'SHOULD',
+    title: 'Requests are not answered with the legacy codes from -32000 to -32019',
+    expected: 'A standard code, or one outside -32768 to -32000',
+    fix: 'Give errors of your own a code outside -32768 to -32000.',
+    judge: ({ errors: all }) =>
+      every(all, NO_ERRORS, (error) => {
+        const code = codeOf(error);
+        const answersRequest = error.exchange?.kind === 'request' && !error.exchange.withheld;
+        return answersRequest && code <= -32000 && code >= -32019 && !RETIRED.includes(code) && describe(error);
+      }),
+  },
+  {
+    id: 'errors/missing-capability',
+    level: 'MUST',
+    spec: 'basic#_meta',
+    title: 'The error -32021 lists the capabilities that the client lacks',
+    expected: 'An object in data.requiredCapabilities',
+    fix: 'Send "data": { "requiredCapabilities": { "elicitation": {} } }, naming what is needed.',
+    judge: (traffic) =>
+      every(capabilityErrors(traffic), NO_CAPABILITY_ERRORS, ({ json }) => {
+        const required = at(json, 'error', 'data', 'requiredCapabilities');
+        const lists = isObject(required) && Object.keys(required).length > 0;
+        return !lists && `data.requiredCapabilities is ${show(required)}`;
+      }),
+  },
+  {
+    id: 'errors/missing-capability-status',
+    level: 'MUST',
+    transports: STREAMABLE,
+    spec: 'basic#_meta',
+    title: 'The error -32021 comes with HTTP 400',
+    expected: 'HTTP 400',
+    fix: 'Write no HTTP head until the first output, so that this error can still set the status.',
+    judge: (traffic) =>
+      every(capabilityErrors(traffic), NO_CAPABILITY_ERRORS, ({ frame, exchange }) => {
+        // Once a notification has opened the stream, its status cannot be taken back.
+        const first = traffic.frames.find(({ carrier }) => carrier === exchange) === frame;
+        return first && exchange?.status !== 400 && `It came with HTTP ${exchange?.status}.`;
+      }),
+  },
+]);
+
+function codeOf({ json }: Message): number {
+  const code = at(json, 'error', 'code');
+  return typeof code === 'number' ? code : NaN;
+}
+
+function describe({ json, exchange }: Message): string {
+  return `${exchange?.method ?? 'A message'} got the error ${show(json.error)}`;
+}
+
+function capabilityErrors({ errors: all }: Traffic): Message[] {
+  return all.filter((error) => codeOf(error) === -32021);
+}

@@ -1,0 +1,224 @@
+/**
+ * Streamable HTTP, "Request Metadata" (2026-07-28): headers that repeat the body must agree with it.
+ *
+ * A server that does not compare them runs the request, so each one here is harmless, or was allowed with `--call`.
+ */
+import type { Headers } from '../drivers/driver.ts';
+import type { Exchange } from '../drivers/exchange.ts';
+import { expect, heard, inconclusive, notApplicable, worst } from '../finding.ts';
+import type { Finding } from '../finding.ts';
+import type { Json } from '../json.ts';
+import { META, MODERN, NEWEST_LEGACY } from '../revisions.ts';
+import { section, STREAMABLE } from '../rule.ts';
+import { callTool, mirroredArguments, promptParams } from '../tour.ts';
+import { ABSENT } from '../visit.ts';
+import type { Visit } from '../visit.ts';
+
+/** A request with correct headers, and the same again with each fault. */
+interface Trial {
+  control: Exchange;
+  spoiled: [what: string, Exchange][];
+  /** With a correct value in base64. */
+  encoded?: Exchange;
+}
+
+const PAGE = 'basic/transports/streamable-http';
+
+export const mirroredHeaders = section(
+  { spec: `${PAGE}#server-validation`, transports: STREAMABLE, revisions: MODERN },
+  [
+    {
+      id: 'headers/version',
+      level: 'MUST',
+      stage: 'shared',
+      spec: `${PAGE}#protocol-version-header`,
+      title: 'A request is refused if `MCP-Protocol-Version` is missing or differs from its `_meta`',
+      expected: 'A refusal',
+      fix: 'Compare the header with the version in _meta, and answer 400 with -32020.',
+      probe: async (visit) => refusesAll([await visit.once(spoilVersion)]),
+    },
+    {
+      id: 'headers/method',
+      level: 'MUST',
+      stage: 'shared',
+      title: 'A request is refused if `Mcp-Method` is missing or differs from its method',
+      expected: 'A refusal',
+      fix: 'Compare Mcp-Method with the method, case included, and answer 400 with -32020.',
+      probe: async (visit) => refusesAll([await visit.once(spoilMethod)]),
+    },
+    {
+      id: 'headers/name',
+      level: 'MUST',
+      stage: 'shared',
+      title: 'A request is refused if `Mcp-Name` is missing or differs from the name or URI in it',
+      expected: 'A refusal',
+      fix: 'For tools/call, prompts/get and resources/read, compare Mcp-Name with params.name or params.uri.',
+      probe: async (visit) => refusesAll(await visit.once(spoilName)),
+    },
+    {
+      id: 'headers/params',
+      level: 'MUST',
+      stage: 'shared',
+      spec: `${PAGE}#server-behavior-for-custom-headers`,
+      title: 'A call is refused if an `Mcp-Param-*` header is missing, malformed or differs from its argument',
+      expected: 'A refusal',
+      fix: 'Compare each x-mcp-header argument with its Mcp-Param-* header before the tool runs.',
+      probe: async (visit) => refusesAll(required(await visit.once(spoilParams))),
+    },
+    {
+      id: 'headers/mismatch-error',
+      level: 'MUST',
+      stage: 'shared',
+      title: 'A refusal for its headers is HTTP 400 with the error -32020',
+      expected: 'HTTP 400 and the error -32020',
+      fix: 'Use the status 400 and the code -32020 for every header that is missing or does not match.',
+      async probe(visit) {
+        const trials = [await visit.once(spoilVersion), await visit.once(spoilMethod), ...(await named(visit))];
+        const findings = trials.flatMap(({ control, spoiled }) =>
+          spoiled
+            .filter(([, exchange]) => isRefused(exchange, control))
+            .map(([what, exchange]) => {
+              const coded = exchange.code === -32020 || (exchange.answer !== undefined && exchange.code === undefined);
+              return expect(exchange.status === 400 && coded, what, exchange);
+            }),
+        );
+        return findings.length > 0 ? worst(findings) : inconclusive('No request was refused for its headers.');
+      },
+    },
+    {
+      id: 'headers/base64',
+      level: 'MUST',
+      stage: 'shared',
+      spec: `${PAGE}#value-encoding`,
+      title: 'A header value in base64 is decoded before it is compared',
+      expected: 'The same outcome as with the plain value',
+      fix: 'Decode values of the form =?base64?…?= before comparing them with the body.',
+      async probe(visit) {
+        const trials = await named(visit);
+        if (trials.length === 0) notApplicable(NOTHING_NAMED);
+        return worst(
+          trials.map(({ control, encoded }) => expect(!isRefused(encoded!, control), 'An encoded value', encoded!)),
+        );
+      },
+    },
+    {
+      id: 'headers/any-case',
+      level: 'MUST',
+      stage: 'shared',
+      spec: `${PAGE}#case-sensitivity`,
+      title: 'Header names are read in any case',
+      expected: 'A result',
+      fix: 'Look headers up by their lower-case names.',
+      async probe(visit) {
+        await visit.control();
+        const headers = { 'MCP-PROTOCOL-VERSION': visit.revision, 'mCP-mETHOD': visit.harmless };
+        const request = await visit.ask(visit.harmless, undefined, { headers });
+        return expect(request.result !== undefined, 'A request with header names in another case', request);
+      },
+    },
+  ],
+);
+
+const NOTHING_NAMED = 'The server offers no tools, prompts or resources.';
+
+function refusesAll(trials: Trial[]): Finding {
+  if (trials.length === 0) notApplicable(NOTHING_NAMED);
+  return worst(
+    trials.flatMap(({ control, spoiled }) =>
+      spoiled.map(([what, each]) => expect(isRefused(each, control), what, each)),
+    ),
+  );
+}
+
+/** Where even the control is an error, as for a name that does not exist, only another error is a refusal. */
+function isRefused(exchange: Exchange, control: Exchange): boolean {
+  if (exchange.result) return false;
+  return control.result !== undefined || exchange.code !== control.code || exchange.status !== control.status;
+}
+
+function required(trials: Trial[]): Trial[] {
+  return trials.length > 0
+    ? trials
+    : notApplicable('No call has an x-mcp-header argument. Name one that does with --call.');
+}
+
+async function named(visit: Visit): Promise<Trial[]> {
+  return [...(await visit.once(spoilName)), ...(await visit.once(spoilParams))];
+}
+
+async function spoilVersion(visit: Visit): Promise<Trial> {
+  const ask = (version: string | undefined, meta?: Json): Promise<Exchange> =>
+    visit.ask(visit.harmless, undefined, { headers: { 'mcp-protocol-version': version }, meta });
+  const trial: Trial = { control: await visit.control(), spoiled: [] };
+  // Two versions can differ only if one is not the server's, so -32022 is a fair answer to that one as well.
+  const attempts: Trial['spoiled'] = [
+    ['A header with an older version', await ask(NEWEST_LEGACY)],
+    ['A body with another version', await ask(visit.revision, { [META.version]: '2999-01-01' })],
+  ];
+  trial.spoiled.push(...attempts.filter(([, { code }]) => code !== -32022));
+  // A server that has revisions from before the header may take a request without it for one of those.
+  if (!visit.hasLegacy()) trial.spoiled.push(['A request with no version header', await ask(undefined)]);
+  return trial;
+}
+
+async function spoilMethod(visit: Visit): Promise<Trial> {
+  const { harmless } = visit;
+  const ask = (method: string | undefined): Promise<Exchange> =>
+    visit.ask(harmless, undefined, { headers: { 'mcp-method': method } });
+  return {
+    control: await visit.control(),
+    spoiled: [
+      ['A request with no Mcp-Method', await ask(undefined)],
+      ['Another method in Mcp-Method', await ask(harmless === 'tools/list' ? 'prompts/list' : 'tools/list')],
+      ['The method in upper case', await ask(harmless.toUpperCase())],
+    ],
+  };
+}
+
+async function spoilName(visit: Visit): Promise<Trial[]> {
+  const [resource, prompt] = [visit.items('resources')[0], visit.items('prompts')[0]];
+  const requests: [method: string, params: Json, name: unknown][] = [];
+  if (resource) requests.push(['resources/read', { uri: resource.uri }, resource.uri]);
+  if (prompt) requests.push(['prompts/get', promptParams(prompt), prompt.name]);
+  if (visit.items('tools').length > 0) requests.push(['tools/call', { name: ABSENT, arguments: {} }, ABSENT]);
+
+  const trials: Trial[] = [];
+  for (const [method, params, name] of requests) {
+    if (typeof name !== 'string') continue;
+    const ask = (headers: Headers): Promise<Exchange> => visit.ask(method, params, { headers });
+    const control = await ask({});
+    if (control.code === -32020) continue;
+    trials.push({
+      control,
+      spoiled: [
+        [`${method} with no Mcp-Name`, await ask({ 'mcp-name': undefined })],
+        [`${method} with another name in Mcp-Name`, await ask({ 'mcp-name': `${ABSENT}-2` })],
+      ],
+      encoded: await ask({ 'mcp-name': inBase64(name) }),
+    });
+  }
+  return trials;
+}
+
+async function spoilParams(visit: Visit): Promise<Trial[]> {
+  const call = visit.subject.options.calls?.find((each) => mirroredArguments(visit, each).length > 0);
+  if (!call) return [];
+  const [header, value] = mirroredArguments(visit, call)[0]!;
+  const ask = async (headers: Headers): Promise<Exchange> =>
+    heard(await callTool(visit, await visit.session(), call, { headers, unusual: true }));
+  return [
+    {
+      control: await ask({}),
+      spoiled: [
+        [`A call with no ${header}`, await ask({ [header]: undefined })],
+        [`Another value in ${header}`, await ask({ [header]: inBase64(`1${value}`) })],
+        [`Broken base64 in ${header}`, await ask({ [header]: '=?base64?***?=' })],
+      ],
+      encoded: await ask({ [header]: inBase64(value) }),
+    },
+  ];
+}
+
+function inBase64(value: string): string {
+  return `=?base64?${Buffer.from(value).toString('base64')}?=`;
+}

@@ -1,0 +1,112 @@
+/**
+ * Transports, "Security Warning": a page on another site must not be able to use the server.
+ *
+ * The foreign origins are only ever the value of a header. They end in `.invalid`, which no one can own.
+ */
+import { isLoopback } from '../../transports/http/agent.ts';
+import type { Exchange } from '../drivers/exchange.ts';
+import { broken, doubtful, expect, held, inconclusive, worst } from '../finding.ts';
+import type { Finding } from '../finding.ts';
+import { LEGACY, since } from '../revisions.ts';
+import { section, STREAMABLE } from '../rule.ts';
+import type { Visit } from '../visit.ts';
+import { STREAM_MS } from '../tour.ts';
+
+interface Attempt {
+  origin: string;
+  exchange: Exchange;
+}
+
+const RULE = {
+  stage: 'apart',
+  title: 'A request from a foreign `Origin` is refused',
+  expected: 'An HTTP error, such as 403',
+  fix: 'Compare the whole Origin header with an allow-list on every request, and answer 403 to any other.',
+  probe: refusesForeignOrigins,
+} as const;
+
+export const origin = section(
+  { spec: ['basic/transports#security-warning', 'basic/transports/streamable-http#security-%26-endpoint'] },
+  [
+    { ...RULE, id: 'http/origin', level: 'MUST', transports: STREAMABLE, revisions: since('2025-03-26') },
+    {
+      id: 'http/origin-status',
+      level: 'MUST',
+      stage: 'apart',
+      transports: STREAMABLE,
+      revisions: since('2025-11-25'),
+      title: 'A foreign `Origin` is refused with HTTP 403',
+      expected: 'HTTP 403',
+      fix: 'Use the status 403 for an Origin that is not allowed.',
+      async probe(visit) {
+        const refused = (await visit.once(comeFromElsewhere)).filter(
+          ({ exchange }) => isRefused(exchange) && exchange.verb === 'POST',
+        );
+        if (refused.length === 0) inconclusive('No foreign Origin was refused.');
+        return worst(refused.map(({ exchange }) => expect(exchange.status === 403, 'A foreign Origin', exchange)));
+      },
+    },
+    {
+      ...RULE,
+      id: 'sse/origin',
+      level: 'MUST',
+      transports: ['sse'],
+      revisions: LEGACY,
+      spec: '2024-11-05/basic/transports#security-warning',
+    },
+    {
+      ...RULE,
+      id: 'websocket/origin',
+      level: 'SHOULD',
+      transports: ['websocket'],
+      spec: 'https://www.rfc-editor.org/rfc/rfc6455#section-10.2',
+      title: 'By convention, an upgrade from a foreign `Origin` is refused',
+    },
+  ],
+);
+
+async function refusesForeignOrigins(visit: Visit): Promise<Finding> {
+  const attempts = await visit.once(comeFromElsewhere);
+  const served = attempts.find(({ exchange }) => exchange.succeeded || exchange.status === 101);
+  if (!served) {
+    const refused = attempts.find(({ exchange }) => isRefused(exchange));
+    return refused ? held(refused.exchange) : inconclusive('The server gave no clear answer.', attempts[0]?.exchange);
+  }
+  const actual = `A ${served.exchange.verb} from ${served.origin} got HTTP ${served.exchange.status}.`;
+  // A public server may count every origin as valid. On loopback that is the very hole that the rule is there to close.
+  if (isLoopback(visit.subject.url!)) return broken(actual, served.exchange);
+  return doubtful(`${actual} That is right only if the server is meant for every web page.`, served.exchange);
+}
+
+function isRefused({ status = 0 }: Exchange): boolean {
+  return status >= 400 && ![401, 429, 502, 503, 504].includes(status);
+}
+
+async function comeFromElsewhere(visit: Visit): Promise<Attempt[]> {
+  const { transport, url } = visit.subject;
+  const foreign = 'https://mcpwire-check.invalid';
+  // This one gets past a comparison of prefixes.
+  const lookalike = `http://${url!.hostname.startsWith('[') ? 'localhost' : url!.hostname}.mcpwire-check.invalid`;
+  const attempts: Attempt[] = [];
+  for (const from of [foreign, lookalike]) {
+    const session = await visit.connect({ origin: from });
+    const opening = session.modern ? await session.settle(session.start()) : await session.initialize();
+    // A channel that opens and then serves nothing has refused in its own way.
+    if (transport === 'streamable-http' || !opening.result) {
+      const refusedLate = transport === 'websocket' && session.driver.opening!.status === 101;
+      if (!refusedLate) attempts.push({ origin: from, exchange: session.door });
+    } else {
+      attempts.push({ origin: from, exchange: session.driver.opening! });
+    }
+    await session.close();
+  }
+  if (transport === 'websocket' || visit.modern) return attempts;
+
+  // The rule holds for every request, not only the one that opens a session.
+  const session = await visit.open();
+  const headers = { origin: foreign };
+  attempts.push({ origin: foreign, exchange: await session.request('ping', undefined, { headers, unusual: true }) });
+  if (transport === 'streamable-http')
+    attempts.push({ origin: foreign, exchange: await session.fetch('GET', headers, STREAM_MS) });
+  return attempts;
+}

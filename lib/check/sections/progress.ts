@@ -1,0 +1,178 @@
+/** Progress and Cancellation: the messages that refer to a request under way. */
+import type { Exchange, Message } from '../drivers/exchange.ts';
+import { broken, every, held, inconclusive, notApplicable } from '../finding.ts';
+import { at, show } from '../json.ts';
+import { CHANNELS, section } from '../rule.ts';
+import { cancelledParams, conform, progressParams } from '../schema.ts';
+import { startCall } from '../tour.ts';
+import { metaOf } from '../traffic.ts';
+import type { Traffic } from '../traffic.ts';
+import { ABSENT } from '../visit.ts';
+import { NO_MESSAGES } from './messages.ts';
+import { QUIET_MS } from './requests.ts';
+
+const PROGRESS = 'notifications/progress';
+const CANCELLED = 'notifications/cancelled';
+const NO_PROGRESS = 'The server reported no progress. Name a tool that does with --call.';
+/** Messages on two streams may overtake each other by this much. */
+const OVERTAKING_MS = 100;
+/** A shorter call could finish before its cancellation arrives. */
+const CANCELLABLE_MS = 600;
+
+export const progress = section(
+  { spec: ['basic/utilities/progress#behavior-requirements', 'basic/patterns/progress#behavior-requirements'] },
+  [
+    {
+      id: 'progress/shape',
+      level: 'MUST',
+      spec: ['basic/utilities/progress#progress-flow', 'basic/patterns/progress#progress-flow'],
+      title: 'Progress and its total are numbers',
+      expected: 'A number in progress',
+      fix: 'Send progress, and any total, as numbers.',
+      judge: (traffic, { revision }) =>
+        conform(traffic.paramsOf(PROGRESS), progressParams, revision, NO_PROGRESS, 'params'),
+    },
+    {
+      id: 'progress/known-token',
+      level: 'MUST',
+      title: 'Progress carries the token that its request gave',
+      expected: "The request's progressToken, unchanged",
+      fix: "Report progress only when the request's _meta has a progressToken, and copy that token.",
+      judge: (traffic, { modern }) =>
+        every(traffic.notifications(PROGRESS), NO_PROGRESS, (report) => {
+          const request = requestOf(report, traffic);
+          if (!request) return `No request gave the token ${show(tokenOf(report))}`;
+          const { carrier } = report.frame;
+          return modern && carrier?.verb === 'POST' && carrier !== request && "It came on another request's stream.";
+        }),
+    },
+    {
+      id: 'progress/increases',
+      level: 'MUST',
+      spec: ['basic/utilities/progress#progress-flow', 'basic/patterns/progress#progress-flow'],
+      title: 'Progress increases with each notification',
+      expected: 'A greater number each time',
+      fix: 'Skip a report whose progress is not greater than the last.',
+      judge(traffic) {
+        // Order is known only within one stream.
+        const latest = new Map<string, Message>();
+        return every(traffic.notifications(PROGRESS), NO_PROGRESS, (report) => {
+          if (!requestOf(report, traffic)) return undefined;
+          const key = `${show(tokenOf(report))} ${report.frame.carrier?.start.order}`;
+          const earlier = latest.get(key);
+          latest.set(key, report);
+          const [before, now] = [earlier, report].map((each) => at(each?.json, 'params', 'progress'));
+          const stalls = typeof before === 'number' && typeof now === 'number' && now <= before;
+          return stalls && broken(`It went from ${before} to ${now}.`, earlier, report);
+        });
+      },
+    },
+    {
+      id: 'progress/stops',
+      level: 'MUST',
+      title: 'No progress is reported after the response',
+      expected: 'Nothing after the response',
+      fix: 'Stop the timer, and wait for the last report, before answering.',
+      judge: (traffic) =>
+        every(traffic.notifications(PROGRESS), NO_PROGRESS, (report) => {
+          const answer = requestOf(report, traffic)?.answer;
+          if (!answer || at(answer.json, 'result', 'task') || report.frame.entry.order < answer.frame.entry.order)
+            return undefined;
+          const overtaken =
+            report.frame.carrier !== answer.frame.carrier &&
+            report.frame.entry.time - answer.frame.entry.time < OVERTAKING_MS;
+          return !overtaken && broken('Progress came after the response.', answer, report);
+        }),
+    },
+  ],
+);
+
+export const cancellation = section(
+  { spec: ['basic/utilities/cancellation#behavior-requirements', 'basic/patterns/cancellation#behavior-requirements'] },
+  [
+    {
+      id: 'cancellation/own-requests',
+      level: 'MUST',
+      title: 'A server cancels only its own requests or, from 2026-07-28, a subscription',
+      expected: "The id of a request of the server's, or of a subscriptions/listen",
+      fix: "To give up on a client's request, answer it with an error.",
+      judge: (traffic, { modern, revision }) =>
+        every(traffic.messages, NO_MESSAGES, (message) => {
+          if (message.json.method !== CANCELLED) return undefined;
+          const { exchanges, messages } = traffic.sessionOf(message).recorder;
+          const id = at(message.json, 'params', 'requestId');
+          const cancellable = modern
+            ? exchanges.filter(({ method }) => method === 'subscriptions/listen').flatMap(({ ids }) => ids)
+            : messages.filter(({ kind }) => kind === 'request').map(({ json }) => json.id);
+          return (
+            cancelledParams(message.json.params, 'params', revision) ??
+            (!cancellable.includes(id) && `It cancelled ${show(id)}`)
+          );
+        }),
+    },
+    {
+      id: 'cancellation/unknown-ignored',
+      level: 'SHOULD',
+      stage: 'hazard',
+      oncePerEra: true,
+      spec: ['basic/utilities/cancellation#error-handling', 'basic/patterns/cancellation#error-handling'],
+      title: 'Cancelling a request that is unknown or finished does no harm',
+      expected: 'The next request is served',
+      fix: 'Ignore a cancellation whose request you do not know.',
+      async probe(visit) {
+        if (visit.modern && visit.subject.transport === 'streamable-http')
+          notApplicable('HTTP cancels by closing the stream.');
+        const session = await visit.session();
+        const finished = await visit.ask(visit.harmless);
+        return held(
+          await session.notify(CANCELLED, { requestId: ABSENT }),
+          await session.notify(CANCELLED, { requestId: finished.ids[0] }),
+        );
+      },
+    },
+    {
+      id: 'cancellation/stops-work',
+      level: 'SHOULD',
+      stage: 'shared',
+      transports: CHANNELS,
+      title: 'A cancelled call sends nothing more',
+      expected: 'No further progress, and no response',
+      fix: 'Pass the cancellation on to the tool, and drop whatever it still returns.',
+      async probe(visit) {
+        const session = await visit.session();
+        const slow = session.recorder.exchanges.find(
+          (each) => each.method === 'tools/call' && !each.unusual && durationOf(each) >= CANCELLABLE_MS,
+        );
+        const call = visit.subject.options.calls?.find(({ name }) => name === at(slow?.sent, 'params', 'name'));
+        if (!slow || !call) notApplicable('No call lasted long enough to cancel. Name a slow tool with --call.');
+
+        const progressToken = `progress-${visit.subject.nextId()}`;
+        const request = startCall(visit, session, call, { meta: { progressToken }, unusual: true });
+        await session.barrier();
+        const cancel = await session.notify(CANCELLED, { requestId: request.ids[0] });
+        if (request.answer)
+          inconclusive('The call was over before its cancellation could have been read.', request, cancel);
+        const { messages } = session.recorder;
+        const known = messages.length;
+        const late = (): Message | undefined =>
+          messages.slice(known).find((each) => each.exchange === request || tokenOf(each) === progressToken);
+        await session.recorder.until(late, Math.min(durationOf(slow) + QUIET_MS, visit.subject.timeoutMs));
+        return late() ? broken('The call went on.', request, cancel, late()) : held(request, cancel);
+      },
+    },
+  ],
+);
+
+function tokenOf({ json }: Message): unknown {
+  return at(json, 'params', 'progressToken');
+}
+
+function requestOf(report: Message, traffic: Traffic): Exchange | undefined {
+  const token = tokenOf(report);
+  const { exchanges } = traffic.sessionOf(report).recorder;
+  return token === undefined ? undefined : exchanges.find(({ sent }) => metaOf(sent, 'progressToken') === token);
+}
+
+function durationOf({ start, answer }: Exchange): number {
+  return (answer?.frame.entry.time ?? start.time) - start.time;
+}

@@ -1,0 +1,91 @@
+/** Transports, "stdio". */
+import { setTimeout as sleep } from 'node:timers/promises';
+import { Exchange } from '../drivers/exchange.ts';
+import { broken, doubtful, every, expect, held, worst } from '../finding.ts';
+import { messagesIn, show } from '../json.ts';
+import { MODERN } from '../revisions.ts';
+import { section } from '../rule.ts';
+import { NO_MESSAGES } from './messages.ts';
+
+const BETWEEN_WRITES_MS = 100;
+const EXIT_MS = 3000;
+
+export const stdio = section({ spec: ['basic/transports#stdio', 'basic/transports/stdio'], transports: ['stdio'] }, [
+  {
+    id: 'stdio/only-messages',
+    level: 'MUST',
+    title: 'Nothing but messages is written to stdout',
+    expected: 'A JSON-RPC message on every line',
+    fix: 'Write banners and logs to stderr.',
+    judge: ({ frames }) =>
+      every(frames, NO_MESSAGES, (frame) => {
+        const { text, value } = frame;
+        if (messagesIn(value).length === Math.max(1, [value].flat().length)) return undefined;
+        // Whether an empty line is "anything" can be argued.
+        if (text === '') return doubtful('stdout has an empty line.', frame);
+        return text === '\uFEFF' ? 'stdout has a byte order mark.' : `stdout has ${show(text)}`;
+      }),
+  },
+  {
+    id: 'stdio/one-per-line',
+    level: 'MUST',
+    title: 'Each message is one line, and ends with a newline',
+    expected: 'One line for each message',
+    fix: 'Write compact JSON, followed by a newline.',
+    judge: ({ messages }) =>
+      every(messages, NO_MESSAGES, ({ frame: { flaws } }) => {
+        if (flaws.has('several-lines')) return 'A message is spread over several lines.';
+        return flaws.has('no-newline') && 'A message is not followed by a newline.';
+      }),
+  },
+  {
+    id: 'stdio/reads-by-line',
+    level: 'MUST',
+    stage: 'hazard',
+    oncePerEra: true,
+    title: 'Input is cut at newlines, however it falls into reads',
+    expected: 'An answer to each request',
+    fix: 'Buffer stdin and split it at newlines; one read may hold half a message, or two.',
+    async probe(visit) {
+      await visit.control();
+      const session = await visit.session();
+      const { recorder, driver } = session;
+      const requests = [1, 2].map(() => new Exchange('request', session.build(visit.harmless)));
+      const texts = requests.map(({ sent }) => JSON.stringify(sent));
+      for (const [index, request] of requests.entries()) {
+        request.unusual = true;
+        recorder.exchanges.push(request);
+        recorder.log({ type: 'send', text: texts[index]! }, request);
+      }
+      recorder.log({ type: 'note', text: 'written in two parts, cut in the middle of the first request' }, requests[0]);
+
+      const bytes = Buffer.from(`${texts.join('\n')}\n`);
+      const cut = texts[0]!.length >> 1;
+      driver.stdin!.write(bytes.subarray(0, cut));
+      await sleep(BETWEEN_WRITES_MS);
+      driver.stdin!.write(bytes.subarray(cut));
+      const results = (): number =>
+        recorder.strays(requests[0]!).concat(requests.flatMap(({ answers }) => answers)).length;
+      await recorder.until(() => results() >= 2, visit.subject.timeoutMs);
+      for (const request of requests.toReversed()) await session.settle(request, 0);
+      visit.subject.unanswered.delete(visit.harmless);
+      return worst(requests.map((each) => expect(each.result !== undefined, 'A request that was not one write', each)));
+    },
+  },
+  {
+    id: 'stdio/exits-on-eof',
+    level: 'SHOULD',
+    stage: 'apart',
+    revisions: MODERN,
+    spec: 'basic/transports/stdio#shutdown',
+    title: 'The process exits when its stdin is closed',
+    expected: `An exit within ${EXIT_MS / 1000} s`,
+    fix: 'Stop timers and exit when stdin ends.',
+    async probe(visit) {
+      const session = await visit.open();
+      session.driver.stdin!.end();
+      const exited = await session.recorder.until(() => session.recorder.ended, EXIT_MS);
+      return exited ? held(session.opening) : broken('It was still running.', session.opening);
+    },
+  },
+]);

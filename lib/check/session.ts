@@ -1,0 +1,243 @@
+/**
+ * One connection, spoken by hand. It builds what a correct client would send, lets a probe change any part of that,
+ * and never repairs, repeats or rejects what comes back.
+ *
+ * The checker acts on no capability, so it answers a server's `ping` and refuses every other request.
+ */
+import { MCPWIRE } from '../version.ts';
+import { encodeMirrored } from '../wire/header-values.ts';
+import type { Driver, Headers } from './drivers/driver.ts';
+import { Exchange } from './drivers/exchange.ts';
+import type { Sent } from './drivers/exchange.ts';
+import type { Recorder } from './drivers/recorder.ts';
+import { at } from './json.ts';
+import type { Json } from './json.ts';
+import { isLegacy, isModern, META, since } from './revisions.ts';
+import type { Revision } from './revisions.ts';
+import type { Subject } from './subject.ts';
+
+const CLIENT_INFO = { name: `${MCPWIRE.name}-check`, version: MCPWIRE.version };
+/** How long a response under another id waits for the right one before it is taken as the answer. */
+const STRAY_MS = 1500;
+const KNOWN_STRAY_MS = 50;
+const KNOWN_SILENCE_MS = 1000;
+const DELETE_MS = 2000;
+const MAX_REPLIES = 100;
+const NAMED_BY: Record<string, string> = { 'tools/call': 'name', 'prompts/get': 'name', 'resources/read': 'uri' };
+
+export interface Variation {
+  id?: string | number;
+  revision?: Revision;
+  /** Merged over the usual `_meta`. An undefined value leaves a key out. */
+  meta?: Json;
+  headers?: Headers;
+  /** See `Exchange.unusual`. */
+  unusual?: boolean;
+}
+
+export class Session {
+  readonly recorder: Recorder;
+  readonly driver: Driver;
+  /** The one asked for, and after `initialize` the one agreed. */
+  revision: Revision;
+  /** The `initialize` or `server/discover` that opened it. */
+  opening: Exchange | undefined;
+  /** The `Mcp-Session-Id` that the server gave this connection, until it is deleted. */
+  id: string | undefined;
+  readonly #subject: Subject;
+  #replies = 0;
+  #closing: Promise<void> | undefined;
+
+  constructor(subject: Subject, revision: Revision, recorder: Recorder, driver: Driver) {
+    this.#subject = subject;
+    this.revision = revision;
+    this.recorder = recorder;
+    this.driver = driver;
+    recorder.onRequest = (request) => this.#reply(request);
+  }
+
+  get modern(): boolean {
+    return isModern(this.revision);
+  }
+
+  /** Where a refusal to connect shows: the GET or upgrade of a channel if that failed, or else the first request. */
+  get door(): Exchange {
+    const channel = this.driver.opening;
+    const opened = channel?.succeeded === true || channel?.status === 101;
+    return channel && !opened ? channel : (this.opening ?? this.recorder.exchanges[0]!);
+  }
+
+  /** The revision's opening. Says whether the connection is then fit for use. */
+  async open(): Promise<boolean> {
+    if (this.modern) {
+      const { answer, status = 200, withheld } = await this.settle(this.start(), this.#subject.openingMs);
+      return answer !== undefined && status < 500 && !withheld;
+    }
+    if (!(await this.initialize()).result) return false;
+    await this.confirm();
+    return true;
+  }
+
+  /** Sends the opening request without waiting. */
+  start(protocolVersion: string = this.revision, capabilities: Json = {}): Exchange {
+    const params = { protocolVersion, capabilities, clientInfo: CLIENT_INFO };
+    const request = this.modern ? this.build('server/discover') : this.build('initialize', params);
+    this.opening = this.send('request', request, { unusual: true });
+    const { offers } = this.#subject;
+    if (!this.modern && !offers.get(protocolVersion)?.result) offers.set(protocolVersion, this.opening);
+    return this.opening;
+  }
+
+  async initialize(version?: string): Promise<Exchange> {
+    const exchange = await this.settle(this.opening ?? this.start(version), this.#subject.openingMs);
+    const agreed = at(exchange.result, 'protocolVersion');
+    if (isLegacy(agreed)) this.revision = agreed;
+    if (exchange.succeeded && this.#subject.transport === 'streamable-http')
+      this.id = exchange.header('mcp-session-id');
+    return exchange;
+  }
+
+  /** Ends the legacy handshake. */
+  async confirm(): Promise<void> {
+    await this.notify('notifications/initialized');
+  }
+
+  build(method: string, params?: Json, variation: Variation = {}): Json {
+    const { id = this.#subject.nextId(), revision = this.revision, meta } = variation;
+    const required = { [META.version]: revision, [META.capabilities]: {}, [META.clientInfo]: CLIENT_INFO };
+    const _meta = isModern(revision) ? { ...required, ...meta } : meta;
+    return { jsonrpc: '2.0', id, method, params: _meta ? { ...params, _meta } : params };
+  }
+
+  /** Sends a value, or a string as it is. */
+  send(kind: Sent, message: unknown, { headers, unusual = false }: Variation = {}): Exchange {
+    const exchange = new Exchange(kind, message);
+    exchange.unusual = unusual;
+    this.recorder.exchanges.push(exchange);
+    if (this.recorder.ended === undefined) {
+      const text = typeof message === 'string' ? message : JSON.stringify(message);
+      this.driver.send(exchange, text, { ...this.headers(message), ...headers });
+    } else {
+      Object.assign(exchange, { over: this.recorder.ended, unusual: true, unsent: true });
+      this.recorder.log({ type: 'note', text: `${exchange.method} was not sent: ${this.recorder.ended}` }, exchange);
+    }
+    return exchange;
+  }
+
+  /** The headers that Streamable HTTP requires beside a message. */
+  headers(message?: unknown): Headers {
+    const method = at(message, 'method');
+    if (this.#subject.transport !== 'streamable-http' || method === 'initialize') return {};
+    const version = since('2025-06-18').includes(this.revision) ? this.revision : undefined;
+    if (!this.modern) return { 'mcp-session-id': this.id, 'mcp-protocol-version': version };
+    // Text that is no message still names a method, so that it is refused for its body and not for its headers.
+    if (typeof method !== 'string') return { 'mcp-protocol-version': version, 'mcp-method': 'server/discover' };
+    const name = at(message, 'params', NAMED_BY[method] ?? '');
+    const mirrored = typeof name === 'string' ? encodeMirrored(name) : undefined;
+    return { 'mcp-protocol-version': version, 'mcp-method': method, 'mcp-name': mirrored };
+  }
+
+  /** Resolves when the request is answered, when it cannot be any more, or when time is up. */
+  request(method: string, params?: Json, variation: Variation = {}): Promise<Exchange> {
+    return this.settle(this.send('request', this.build(method, params, variation), variation));
+  }
+
+  async settle(exchange: Exchange, ms = this.#subject.timeoutMs): Promise<Exchange> {
+    const { recorder } = this;
+    const subject = this.#subject;
+    const settled = (): unknown => exchange.answer ?? exchange.over;
+    const stray = (): unknown => recorder.strays(exchange).length > 0;
+    const patience = subject.unanswered.has(exchange.method) ? Math.min(ms, KNOWN_SILENCE_MS) : ms;
+
+    await recorder.until(() => settled() ?? stray(), patience);
+    if (!settled() && stray()) await recorder.until(settled, subject.changesIds ? KNOWN_STRAY_MS : STRAY_MS);
+    if (settled()) return exchange;
+
+    const standIn = recorder.strays(exchange).at(-1);
+    if (standIn) {
+      recorder.pair(standIn, exchange);
+      subject.changesIds = true;
+    } else {
+      recorder.log({ type: 'note', text: `no response within ${patience} ms` }, exchange);
+      if (exchange !== this.opening && exchange.method !== 'tools/call') subject.unanswered.add(exchange.method);
+    }
+    return exchange;
+  }
+
+  notify(method: string, params?: Json): Promise<Exchange> {
+    return this.provoke('notification', { jsonrpc: '2.0', method, params }, 0);
+  }
+
+  /**
+   * Sends something to which silence is a likely reply. On a shared channel, silence is known by a barrier: a later
+   * request was answered, and `quietMs` have passed since.
+   */
+  async provoke(kind: Sent, message: unknown, quietMs: number): Promise<Exchange> {
+    const { recorder } = this;
+    const exchange = this.send(kind, message, { unusual: true });
+    const answered = (): boolean => exchange.answers.length >= Math.max(1, exchange.ids.length);
+    const over = (): unknown => answered() || exchange.over !== undefined;
+    if (exchange.verb !== undefined) {
+      const accepted = (): unknown => kind !== 'batch' && kind !== 'malformed' && exchange.form === 'events';
+      await recorder.until(() => exchange.end ?? (answered() || accepted()), this.#subject.timeoutMs);
+      if (this.#subject.transport === 'streamable-http') return exchange;
+    }
+    const overtaken = !over() && (await this.barrier());
+    await recorder.until(() => over() || recorder.strays(exchange).length > 0, quietMs);
+    for (const stray of recorder.strays(exchange)) if (!stray.exchange) recorder.pair(stray, exchange);
+    if (overtaken && quietMs > 0 && !over()) {
+      exchange.over = 'a later request was answered';
+      recorder.log({ type: 'note', text: `a later request was answered, and ${quietMs} ms passed` }, exchange);
+    }
+    return exchange;
+  }
+
+  /** A request that any server answers at once. Says whether this one did. */
+  async barrier(): Promise<boolean> {
+    const methods = [this.modern ? 'server/discover' : 'ping', 'tools/list'];
+    for (const method of methods.filter((each) => each === 'tools/list' || !this.#subject.unanswered.has(each))) {
+      const { answer, status = 200, over } = await this.request(method, undefined, { unusual: true });
+      if (answer && status < 500) return true;
+      if (over !== undefined && status < 500) return false;
+    }
+    return false;
+  }
+
+  /** Lets what the server sends unasked arrive. */
+  async linger(ms: number): Promise<void> {
+    await this.recorder.until(() => false, ms);
+  }
+
+  /** A GET or DELETE on the MCP endpoint. */
+  fetch(verb: 'GET' | 'DELETE', headers: Headers = {}, ms?: number): Promise<Exchange> {
+    const accept = verb === 'GET' ? 'text/event-stream' : 'application/json, text/event-stream';
+    const usual = { ...this.headers(), 'mcp-method': undefined, accept };
+    return this.driver.http!.fetch({ verb, headers: { ...usual, ...headers } }, ms);
+  }
+
+  close(): Promise<void> {
+    return (this.#closing ??= this.#close());
+  }
+
+  async #close(): Promise<void> {
+    for (const exchange of this.recorder.exchanges) if (exchange !== this.driver.opening) exchange.abort();
+    // Not waited for through the recorder: an aborted run must still end the sessions that it opened.
+    if (this.id !== undefined) {
+      await new Promise<void>((resolve) => {
+        const timer = setTimeout(resolve, DELETE_MS);
+        this.driver.http!.begin({ verb: 'DELETE', headers: this.headers(), onEnd: () => resolve(clearTimeout(timer)) });
+      });
+    }
+    this.recorder.end('the checker closed the connection');
+    await this.driver.close();
+  }
+
+  #reply({ id, method }: Json): void {
+    if (this.modern || this.#closing || ++this.#replies > MAX_REPLIES) return;
+    if (typeof id !== 'string' && typeof id !== 'number') return;
+    const outcome = method === 'ping' ? { result: {} } : { error: { code: -32601, message: 'Method not found' } };
+    // A server may ask on the stream of `initialize`, whose head already names the session.
+    const sessionId = this.headers()['mcp-session-id'] ?? this.opening?.header('mcp-session-id');
+    this.send('response', { jsonrpc: '2.0', id, ...outcome }, { headers: { 'mcp-session-id': sessionId } });
+  }
+}

@@ -1,0 +1,167 @@
+/** The server under test: where it is, how to connect to it, and what the run has learned of its habits. */
+import { unescape } from 'node:querystring';
+import { parseTarget } from '../client/detect.ts';
+import type { ParsedTarget, TransportName } from '../client/detect.ts';
+import { McpwireError } from '../jsonrpc/errors.ts';
+import { describeCommand, describeUrl, Secrets } from '../wire/redaction.ts';
+import { mergeHeaders } from './drivers/driver.ts';
+import type { Driver, Endpoint, Headers } from './drivers/driver.ts';
+import type { Exchange } from './drivers/exchange.ts';
+import { Recorder } from './drivers/recorder.ts';
+import type { Run } from './drivers/recorder.ts';
+import { openSse } from './drivers/sse.ts';
+import { openStreamableHttp } from './drivers/streamable-http.ts';
+import type { CheckOptions, CheckTarget } from './options.ts';
+import type { Revision } from './revisions.ts';
+import { Session } from './session.ts';
+import { redactEvent } from './transcript.ts';
+
+/** Far enough apart that an id which is off by one names no other request. */
+const ID_STEP = 10;
+
+export class Subject {
+  /** Changes while the transport is being found. */
+  address: ParsedTarget;
+  readonly options: CheckOptions;
+  readonly headers: Record<string, string> = {};
+  readonly secrets = new Secrets();
+  readonly timeoutMs: number;
+  /** How long the first answer on a new connection may take. */
+  openingMs: number;
+  /** The first `initialize` that asked for each version. */
+  readonly offers = new Map<string, Exchange>();
+  /** Methods that went unanswered once, and are not waited for at length again. */
+  readonly unanswered = new Set<string>();
+  /** Its responses come under ids that were never sent. */
+  changesIds = false;
+  readonly #process: Pick<CheckOptions, 'env' | 'cwd'>;
+  readonly #run: Run;
+  readonly #open = new Set<Session>();
+  #lastId = 1000;
+
+  constructor(target: CheckTarget, options: CheckOptions) {
+    const entry: { headers?: Headers } & Pick<CheckOptions, 'env' | 'cwd'> =
+      typeof target === 'string' || target instanceof URL ? {} : target;
+    this.options = options;
+    this.address = locate(target, options.transport);
+    this.timeoutMs = options.timeoutMs ?? 10_000;
+    this.openingMs = this.transport === 'stdio' ? (options.connectTimeoutMs ?? 60_000) : this.timeoutMs;
+    this.#process = { env: { ...entry.env, ...options.env }, cwd: options.cwd ?? entry.cwd };
+    this.#run = {
+      entries: 0,
+      bytes: 0,
+      signal: options.signal,
+      observe: (event) => event.type === 'note' || options.observe?.(redactEvent(event, this.secrets)),
+    };
+
+    if (this.address.transport === 'stdio') {
+      this.secrets.addCommand(this.address.args, this.#process.env);
+      return;
+    }
+    const { url } = this.address;
+    this.headers = mergeHeaders(
+      { authorization: authorization(url, options.auth) },
+      entry.headers ?? {},
+      options.headers ?? {},
+    );
+    this.secrets.addUrl(url);
+    this.secrets.addHeaders(this.headers);
+    url.username = url.password = '';
+  }
+
+  get transport(): TransportName {
+    return this.address.transport;
+  }
+
+  get url(): URL | undefined {
+    return this.address.transport === 'stdio' ? undefined : this.address.url;
+  }
+
+  /** The target, without its credentials. */
+  get label(): string {
+    const { address } = this;
+    return address.transport === 'stdio'
+      ? describeCommand(address.command.replace(/[=?].*/, '…'), address.args)
+      : describeUrl(address.url);
+  }
+
+  /** Unique in the run, so that an answer which reaches the wrong connection is known for what it is. */
+  nextId(): number {
+    return (this.#lastId += ID_STEP);
+  }
+
+  /** A new connection on which no message has been sent. `headers` go with all of its requests. */
+  async connect(revision: Revision, headers: Headers = {}): Promise<Session> {
+    this.options.signal?.throwIfAborted();
+    const recorder = this.recorder();
+    const session = new Session(this, revision, recorder, await this.#drive(recorder, headers));
+    this.#open.add(session);
+    return session;
+  }
+
+  /** Closes every connection but one. */
+  async disconnect(kept?: Session): Promise<void> {
+    const closing = [...this.#open].filter((session) => session !== kept);
+    for (const session of closing) this.#open.delete(session);
+    await Promise.all(closing.map((session) => session.close()));
+  }
+
+  /** How the server answers `initialize` for a version. Asked once a run. */
+  async offer(revision: Revision): Promise<Exchange> {
+    if (!this.offers.has(revision)) {
+      const session = await this.connect(revision);
+      await session.initialize();
+      await session.close();
+    }
+    return this.offers.get(revision)!;
+  }
+
+  recorder(): Recorder {
+    return new Recorder(this.#run);
+  }
+
+  endpoint(url: URL, headers: Headers): Endpoint {
+    return { url, headers: mergeHeaders(this.headers, headers), tls: this.options.tls, timeoutMs: this.timeoutMs };
+  }
+
+  async #drive(recorder: Recorder, headers: Headers): Promise<Driver> {
+    const { address } = this;
+    if (address.transport === 'stdio') {
+      return (await import('./drivers/stdio.ts')).openStdio({ ...address, ...this.#process }, recorder);
+    }
+    const endpoint = this.endpoint(address.url, headers);
+    if (address.transport === 'sse') return openSse(endpoint, recorder);
+    if (address.transport === 'streamable-http') return openStreamableHttp(endpoint, recorder);
+    return (await import('./drivers/websocket.ts')).openWebSocket(endpoint, recorder);
+  }
+}
+
+function locate(target: CheckTarget, pinned: TransportName | undefined): ParsedTarget {
+  const detected = detect(target);
+  if (pinned === undefined || pinned === detected.transport) return detected;
+  if ('url' in detected && pinned !== 'stdio' && ![pinned, detected.transport].includes('websocket')) {
+    return { transport: pinned, url: detected.url };
+  }
+  throw new McpwireError(
+    'INVALID_TARGET',
+    `The target is one for ${detected.transport}, and cannot be reached by ${pinned}.`,
+  );
+}
+
+function detect(target: CheckTarget): ParsedTarget {
+  if (typeof target === 'string' || target instanceof URL) return parseTarget(String(target));
+  if (typeof target === 'object' && target !== null) {
+    if ('command' in target) return { transport: 'stdio', command: target.command, args: [...(target.args ?? [])] };
+    if (URL.canParse(target.url)) {
+      const parsed = parseTarget(target.url);
+      return target.type === 'sse' && 'url' in parsed ? { ...parsed, transport: 'sse' } : parsed;
+    }
+  }
+  throw new McpwireError('INVALID_TARGET', 'The target must be a string, a URL, or an entry with a command or a url.');
+}
+
+function authorization({ username, password }: URL, token: string | undefined): string | undefined {
+  if (token !== undefined) return `Bearer ${token}`;
+  if (username === '' && password === '') return undefined;
+  return `Basic ${Buffer.from(unescape(`${username}:${password}`)).toString('base64')}`;
+}

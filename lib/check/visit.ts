@@ -1,0 +1,157 @@
+/** The checking of one revision: its connections, and what the server said that it offers under it. */
+import type { Headers } from './drivers/driver.ts';
+import type { Exchange } from './drivers/exchange.ts';
+import { heard, inconclusive, notApplicable } from './finding.ts';
+import { at, isObject, objectsIn } from './json.ts';
+import type { Json } from './json.ts';
+import { isModern } from './revisions.ts';
+import type { Revision } from './revisions.ts';
+import type { Session, Variation } from './session.ts';
+import type { Subject } from './subject.ts';
+
+export const LISTS = {
+  tools: { method: 'tools/list', capability: 'tools', key: 'name' },
+  prompts: { method: 'prompts/list', capability: 'prompts', key: 'name' },
+  resources: { method: 'resources/list', capability: 'resources', key: 'uri' },
+  resourceTemplates: { method: 'resources/templates/list', capability: 'resources', key: 'uriTemplate' },
+} as const;
+export type ListName = keyof typeof LISTS;
+
+export interface Listing {
+  name: ListName;
+  pages: Exchange[];
+  items: Json[];
+  /** Its last page was reached. */
+  whole: boolean;
+}
+
+/** The name that a probe gives when it needs one that the server does not have. */
+export const ABSENT = 'mcpwire-check-no-such-name';
+
+const MAX_PAGES = 50;
+
+export class Visit {
+  readonly subject: Subject;
+  readonly revision: Revision;
+  /** The first is the one on which the revision was agreed. */
+  readonly sessions: Session[];
+  /** The lists, as the tour first saw them. */
+  readonly listings = new Map<ListName, Listing>();
+  #current: Session | undefined;
+  readonly #shared = new Map<unknown, Promise<unknown>>();
+
+  constructor(subject: Subject, first: Session) {
+    this.subject = subject;
+    this.revision = first.revision;
+    this.sessions = [first];
+    this.#current = first;
+  }
+
+  get modern(): boolean {
+    return isModern(this.revision);
+  }
+
+  get opening(): Exchange {
+    return this.sessions[0]!.opening!;
+  }
+
+  /** The connection that the running probe has used, if any. */
+  get current(): Session | undefined {
+    return this.#current;
+  }
+
+  /** What the server declared at a path of its capabilities. */
+  declared(...path: string[]): unknown {
+    const capabilities = this.opening.result?.capabilities;
+    if (!isObject(capabilities)) inconclusive('The server did not say what its capabilities are.', this.opening);
+    return at(capabilities, ...path);
+  }
+
+  /** Where the capabilities are unknown, asking is the only way to tell. */
+  offers(capability: string): boolean {
+    return !isObject(this.opening.result?.capabilities) || Boolean(this.declared(capability));
+  }
+
+  require(capability: string): void {
+    if (!this.declared(capability)) notApplicable(`The server does not declare ${capability}.`);
+  }
+
+  items(name: ListName): Json[] {
+    return this.listings.get(name)?.items ?? [];
+  }
+
+  /** A method that changes nothing and is known to work, for probes about something other than the method. */
+  get harmless(): string {
+    const listing = [...this.listings.values()].find(({ pages }) => pages[0]?.result);
+    return listing ? LISTS[listing.name].method : this.modern ? 'server/discover' : 'ping';
+  }
+
+  /** The running probe's connection, opened on first use. */
+  async session(): Promise<Session> {
+    return (this.#current ??= await this.open());
+  }
+
+  /** One more connection, past its opening. It is closed when the probe ends. */
+  async open(): Promise<Session> {
+    const session = await this.connect();
+    if (await session.open()) return session;
+    return inconclusive(`A new connection got ${session.door.outcome}`, session.door);
+  }
+
+  /** One more connection, on which nothing has been sent. */
+  async connect(headers?: Headers): Promise<Session> {
+    // A server that agrees to a revision only when asked for another has to be asked in the same way again.
+    const asked = at(this.opening.sent, 'params', 'protocolVersion') as Revision | undefined;
+    const session = await this.subject.connect(asked ?? this.revision, headers);
+    this.sessions.push(session);
+    return session;
+  }
+
+  async leave(): Promise<void> {
+    this.#current = undefined;
+    await this.subject.disconnect();
+  }
+
+  /** A probe's request. If the server does not deal with it, the check is inconclusive. */
+  async ask(method: string, params?: Json, variation?: Variation): Promise<Exchange> {
+    return heard(await (await this.session()).request(method, params, { unusual: true, ...variation }));
+  }
+
+  /** Runs a probe once for all the checks that judge it. */
+  once<Value>(probe: (visit: Visit) => Promise<Value>): Promise<Value> {
+    if (!this.#shared.has(probe)) this.#shared.set(probe, probe(this));
+    return this.#shared.get(probe) as Promise<Value>;
+  }
+
+  async list(name: ListName, session: Session): Promise<Listing> {
+    const listing: Listing = { name, pages: [], items: [], whole: false };
+    const cursors = new Set<string>();
+    let params: Json | undefined;
+    while (listing.pages.length < MAX_PAGES) {
+      const page = await session.request(LISTS[name].method, params);
+      listing.pages.push(page);
+      listing.items = listing.items.concat(objectsIn(page.result?.[name]));
+      const cursor = page.result?.nextCursor;
+      listing.whole = page.result !== undefined && (cursor === undefined || cursor === null);
+      if (typeof cursor !== 'string' || cursors.has(cursor)) break;
+      cursors.add(cursor);
+      params = { cursor };
+    }
+    return listing;
+  }
+
+  /** The harmless request as it should be, to show that what a probe then changes is the cause of what it gets. */
+  async control(): Promise<Exchange> {
+    const control = await this.ask(this.harmless);
+    return control.result ? control : inconclusive(`Even a correct ${control.method} got ${control.outcome}`, control);
+  }
+
+  /** Whether the server also speaks a legacy revision, which loosens several modern rules. */
+  hasLegacy(): boolean {
+    return [...this.subject.offers.values()].some(({ result }) => result);
+  }
+
+  requireModernOnly(): void {
+    if (this.hasLegacy()) notApplicable('The server also speaks a legacy revision.');
+  }
+}
