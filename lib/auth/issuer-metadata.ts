@@ -25,8 +25,8 @@ export class Search {
   }
 
   /** The JSON object at `url`, if there is one and it has the field that marks its kind. */
-  async get(url: URL, field: string): Promise<JsonObject | undefined> {
-    const { status, json } = await getDocument(url, this.#network);
+  async get(url: URL, field: string, headers?: Record<string, string>): Promise<JsonObject | undefined> {
+    const { status, json } = await getDocument(url, this.#network, headers);
     if (status === 200 && json && field in json) return json;
     if (isOutOfOrder(status)) this.#outOfOrder = status;
     this.note(url, status !== 200 ? `answered ${status}` : json ? `has no "${field}"` : 'is not a JSON object');

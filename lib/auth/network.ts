@@ -29,13 +29,18 @@ const MAX_REDIRECTS = 3;
 const HEADERS = { accept: 'application/json', 'user-agent': `${MCPWIRE.name}/${MCPWIRE.version}` };
 
 /** A public document may have moved, to wherever it could have been named. */
-export async function getDocument(url: URL, network: Network, redirects = 0): Promise<Answer> {
-  const answer = await exchange('GET', url, network, {});
+export async function getDocument(
+  url: URL,
+  network: Network,
+  headers: Record<string, string> = {},
+  redirects = 0,
+): Promise<Answer> {
+  const answer = await exchange('GET', url, network, headers);
   const location = firstValue(answer.headers.location);
   const moved = answer.status >= 300 && answer.status < 400 && location !== undefined;
   if (!moved || redirects === MAX_REDIRECTS) return answer;
   const next = trustedUrl(URL.parse(location, url.href)?.href, 'redirected metadata', network.endpoint);
-  return getDocument(next, network, redirects + 1);
+  return getDocument(next, network, headers, redirects + 1);
 }
 
 /** Follows no redirect, because the request holds credentials. */

@@ -6,10 +6,9 @@ import type { AuthProvider } from '../transports/http/auth-provider.ts';
 
 /** `typed` is the target as the user gave it: a URL, or a server's name in `configFile`. */
 export function savedLogin(typed: string, configFile?: string): AuthProvider {
-  function advice(scopes: readonly string[]): string {
-    const login = loginCommand(typed, configFile, scopes);
-    const otherwise = "\nA server without OAuth takes its token as -H 'Authorization: Bearer TOKEN'.";
-    return `Run: ${login}${scopes.length > 0 ? '' : otherwise}`;
+  function advice(missing?: readonly string[]): string {
+    const run = `Run: ${loginCommand(typed, configFile, missing ?? [])}`;
+    return missing ? run : `${run}\nA server without OAuth takes its token as -H 'Authorization: Bearer TOKEN'.`;
   }
   return providerFor({ ...codeGrant({ store: fileTokenStore() }), authorize: { advice } });
 }

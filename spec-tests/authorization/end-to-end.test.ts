@@ -76,7 +76,8 @@ t.test("revoking an agent from another process ends its streams and sockets, and
   t.teardown(agents.close);
   const [ann, bob] = [await agents.issue('ann'), await agents.issue('bob')];
   const { ways, calls } = await startGuarded(t, { verifyToken: agents.verify });
-  const [anns, bobs] = [[], []];
+  const anns = [];
+  const bobs = [];
   for (const way of ways) {
     anns.push(await waiting(await open(t, way, ann), calls));
     bobs.push(await waiting(await open(t, way, bob), calls));
@@ -111,7 +112,7 @@ t.test('an expired, forged or wrong-audience JWT is refused with the cause and t
   const { url } = await startGuarded(t, { verifyToken: jwtVerifier({ issuer: issuer.url }) });
   const now = Math.floor(Date.now() / 1000);
   const symmetric = new SignJWT(claims(url)).setProtectedHeader({ alg: 'HS256', kid: 'first' });
-  const cases = [
+  const cases: [string | Promise<string>, string][] = [
     [key.sign(claims(url, { exp: now - 1 })), 'has expired'],
     [key.sign(claims(url, { exp: now - 3600 })), 'has expired'],
     [key.sign(claims(url, { exp: undefined })), 'has no valid exp claim'],

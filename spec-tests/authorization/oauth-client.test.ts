@@ -7,8 +7,8 @@ import { jwtVerify } from 'jose';
 import { connect } from 'mcpwire';
 import { clientCredentials, fileTokenStore, logout, memoryTokenStore, oauth } from 'mcpwire/auth';
 import t from 'tap';
-import { parseBearer } from '#lib/auth/client/challenge.ts';
-import { covers, trustedUrl } from '#lib/auth/urls.ts';
+import { parseBearer } from '../../dist/auth/client/challenge.js';
+import { covers, trustedUrl } from '../../dist/auth/urls.js';
 import { proxyTo, selfSigned, withoutOpenssl } from '../../fixtures/scripted/company.js';
 import { consent, serve, startIssuer, startResource } from '../../fixtures/authorization/issuer.js';
 
@@ -319,7 +319,7 @@ t.test('a denied consent, a wrong state and a wrong issuer each name the cause, 
     [{ code: undefined }, /has no "code"/],
   ];
   for (const [change, message] of cases) {
-    issuer.redirect = (answer) => ({ ...answer, ...change });
+    issuer.redirect = (answer) => Object.assign(answer, change);
     await fails(open(), message);
   }
   t.same([issuer.scopesAsked().length, issuer.at('/token')], [cases.length, []]);
@@ -373,6 +373,7 @@ t.test('a 2025-03-26 server is its own issuer, with or without metadata', async 
       [...sought, '/register'],
     );
     t.equal(issuer.at('/authorize')[0].params.resource, `${issuer.origin}/v1/mcp`);
+    t.equal(issuer.at(ISSUER_METADATA)[0].headers['mcp-protocol-version'], '2025-03-26');
   }
   const { site, open, fails } = await world(t);
   site.metadataUrl = undefined;
@@ -458,10 +459,11 @@ t.test('a login that breaks after the person was asked is not started again in t
 t.test('a client that the issuer has forgotten registers again', async (t) => {
   const { issuer, open } = await world(t);
   const mcp = await open();
+  await mcp.callTool('needs:read');
   issuer.accessTokens.clear();
   issuer.routes['/token'] = ({ params }) => params.refresh_token && { status: 401, json: { error: 'invalid_client' } };
   await mcp.callTool('echo');
-  t.equal(issuer.at('/register').length, 2);
+  t.same([issuer.at('/register').length, issuer.scopesAsked().at(-1)], [2, 'read']);
 
   // With no refresh token to be refused, all that shows is a login that never comes back.
   const silent = await world(t, { refreshes: false });

@@ -33,8 +33,8 @@ async function measure(count) {
   const delays = [];
   for (let index = 0; index < REVOCATIONS; index++) {
     const mcp = await connect(index % 2 ? http.url : http.url.replace('http', 'ws'), { auth: tokens[index] });
-    let ended;
-    await new Promise((resolve) => ((begun = resolve), (ended = mcp.callTool('wait').catch(() => {}))));
+    const ended = mcp.callTool('wait').catch(() => {});
+    await new Promise((resolve) => (begun = resolve));
     await sleep(index * 10);
     const start = performance.now();
     await operator.revoke(`agent-${index}`);

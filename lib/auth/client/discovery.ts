@@ -96,7 +96,7 @@ function rankIssuers(issuers: string[], { preferred = [], required }: Hints, end
 async function discoverOwnOrigin(endpoint: string, search: Search): Promise<Discovered> {
   const { origin } = new URL(endpoint);
   const location = new URL('/.well-known/oauth-authorization-server', origin);
-  const metadata = await search.get(location, 'issuer');
+  const metadata = await search.get(location, 'issuer', { 'mcp-protocol-version': '2025-03-26' });
   const found = { resource: endpoint, scopesSupported: [] };
 
   // Nobody has told us this issuer's name, so it may spell its origin either way.

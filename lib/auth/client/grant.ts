@@ -14,8 +14,8 @@ export interface Grant {
   readonly issuer?: string;
   /** New tokens with no person involved, or undefined where the login allows none. */
   renew(login: Login, network: Network): Promise<Tokens | Refusal> | undefined;
-  /** Makes a login. Where that is not allowed, this is the advice to give instead, for the scopes that are missing. */
-  readonly authorize: ((request: Authorization) => Promise<Login>) | { advice(scopes: readonly string[]): string };
+  /** Makes a login. Where that is not allowed, the advice to give instead; `missing` is given if there was a login. */
+  readonly authorize: ((request: Authorization) => Promise<Login>) | { advice(missing?: readonly string[]): string };
 }
 
 export interface Authorization {

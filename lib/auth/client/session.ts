@@ -152,7 +152,7 @@ class Session implements Authorizer {
     const { store, authorize, clientId } = this.#grant;
     const { endpoint } = this.#network;
     const known = (await store.list()).filter((login) => covers(login.resource, endpoint));
-    if ('advice' in authorize && known.length === 0) throw this.#failure(refused, authorize.advice([]));
+    if ('advice' in authorize && known.length === 0) throw this.#failure(refused, authorize.advice());
 
     const registered = known.find(({ client }) => client.source === 'pre-registered' && client.id === clientId);
     const discovered = await discover(this.#network, {
@@ -161,25 +161,23 @@ class Session implements Authorizer {
       required: this.#grant.issuer ?? this.#shared.issuer ?? registered?.issuer,
     });
     const key = { issuer: discovered.server.issuer, resource: discovered.resource };
-    const justTried = refused.attempt > 0 && this.#login?.issuer === key.issuer ? this.#source : undefined;
+    const held = this.#login?.issuer === key.issuer ? this.#login : undefined;
+    const justTried = held && refused.attempt > 0 ? this.#source : undefined;
 
     const { saved, recovered } = await this.#recoverFromStore(key, discovered, refused, justTried);
     if (recovered) return;
-    const asked = saved?.scopes ?? [];
-    if ('advice' in authorize)
-      throw this.#failure(refused, authorize.advice(wantsScope(refused) ? refused.scopes : []));
+    const stepUp = wantsScope(refused);
+    if ('advice' in authorize) throw this.#failure(refused, authorize.advice(stepUp ? refused.scopes : []));
+
+    const asked = union(held?.scopes, saved?.scopes);
     const named = union(this.#grant.scopes, refused.scopes);
     const scopes = union(asked, named.length > 0 ? named : discovered.scopesSupported);
     if (justTried === 'authorization' && includesAll(asked, scopes)) {
-      const remedy = wantsScope(refused)
-        ? 'Does this account or client have that scope?'
-        : "Tell the server's operator.";
-      throw this.#failure(
-        refused,
-        `${key.issuer} has just issued that token, so asking again would not help. ${remedy}`,
-      );
+      const futile = `${key.issuer} has just issued that token, so asking again would not help.`;
+      const remedy = stepUp ? 'Does this account or client have that scope?' : "Tell the server's operator.";
+      throw this.#failure(refused, `${futile} ${remedy}`);
     }
-    await this.#authorize(authorize, key, { discovered, scopes, saved, network: this.#network }, wantsScope(refused));
+    await this.#authorize(authorize, key, { discovered, scopes, saved, network: this.#network }, stepUp);
   }
 
   async #recoverFromStore(
@@ -237,7 +235,7 @@ class Session implements Authorizer {
     const refusal = token === undefined ? 'needs authorization' : 'refused the token';
     const problem = wantsScope(refused) ? `needs more scope: "${quote(scopes.join(' '), secrets)}"` : refusal;
     const said = description ? `${status}: ${quote(description, secrets)}` : status;
-    const causes = [`${this.#network.endpoint} ${problem} (${said})`, this.#renewalRefusal].filter(Boolean);
+    const causes = [`The server ${problem} (${said})`, this.#renewalRefusal].filter(Boolean);
     return unauthorized(`${causes.join(', and ')}. ${remedy}`, status);
   }
 }

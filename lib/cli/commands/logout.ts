@@ -20,7 +20,7 @@ export default defineCommand({
     const ended = await logout(url, { store: fileTokenStore(), signal });
     for (const { issuer, failure } of ended) {
       if (failure)
-        terminal.warn(`The token may work until it expires. Revoke it in your account at ${issuer}. ${failure}`);
+        terminal.warn(`The token may work until it expires. ${failure} Revoke it in your account at ${issuer}.`);
     }
     if (flags.json) {
       terminal.out.json(
