@@ -1,0 +1,119 @@
+/**
+ * Mail in SQLite. Every statement finds its rows by an index, and an inbox's length is kept rather than counted, so
+ * nothing costs more as mail piles up.
+ */
+import { KEY_LIFE_MS, MAX_WAITING } from '../storage.ts';
+import type { MailStore, Message, Receipt } from '../storage.ts';
+import type { Release } from './claim.ts';
+import { MailDatabase } from './database.ts';
+
+/** What a message takes beside its text: its row, its index entries and its key. */
+const OVERHEAD_BYTES = 512;
+const TIDY_AFTER_ACK_MS = 500;
+const TIDY_EVERY_MS = 600_000;
+const KEYS_AT_ONCE = 100;
+
+export class FolderMail implements MailStore {
+  readonly #database: MailDatabase;
+  readonly #release: Release;
+  readonly #warn: (text: string) => void;
+  readonly #clock = setInterval(() => this.#tidySoon(0), TIDY_EVERY_MS).unref();
+  #tidying: NodeJS.Timeout | undefined;
+
+  constructor(file: string, release: Release, warn: (text: string) => void) {
+    this.#database = new MailDatabase(file);
+    this.#release = release;
+    this.#warn = warn;
+    this.#tidySoon(0);
+  }
+
+  add(to: string, message: Message, key: string | undefined): Promise<Receipt | 'inbox-full'> {
+    const database = this.#database;
+    const { id } = message;
+    const json = JSON.stringify(message);
+    return database.change(() => {
+      const first = key && this.#idOf(key);
+      if (first) {
+        const found = database.query('SELECT 1 FROM messages WHERE id = ? AND recipient = ?', first, to);
+        return { id: first, waiting: found.length > 0 };
+      }
+      const [inbox] = database.query<{ waiting: number }>('SELECT waiting FROM inboxes WHERE recipient = ?', to);
+      if (inbox && inbox.waiting >= MAX_WAITING) return 'inbox-full';
+
+      database.requireRoom(Buffer.byteLength(json) + OVERHEAD_BYTES);
+      database.query('INSERT INTO messages (recipient, id, json) VALUES (?, ?, ?)', to, id, json);
+      database.query('INSERT INTO inboxes VALUES (?, 1) ON CONFLICT DO UPDATE SET waiting = waiting + 1', to);
+      if (key) database.query('INSERT INTO keys VALUES (unhex(?), ?, ?)', key, id, Date.now() + KEY_LIFE_MS);
+      return { id, waiting: true };
+    });
+  }
+
+  async idOf(key: string): Promise<string | undefined> {
+    return this.#idOf(key);
+  }
+
+  async oldest(agent: string, limit: number, maxBytes: number): Promise<Message[]> {
+    // Sizes come first, since SQLite knows them without reading the text.
+    const sizes = this.#database.query<{ bytes: number }>(
+      'SELECT octet_length(json) AS bytes FROM messages WHERE recipient = ? ORDER BY position LIMIT ?',
+      agent,
+      limit,
+    );
+    if (sizes.length === 0) return [];
+    let total = 0;
+    const fitting = sizes.filter(({ bytes }) => (total += bytes) <= maxBytes).length;
+    const rows = this.#database.query<{ json: string }>(
+      'SELECT json FROM messages WHERE recipient = ? ORDER BY position LIMIT ?',
+      agent,
+      Math.max(fitting, 1),
+    );
+    return rows.map(({ json }) => JSON.parse(json) as Message);
+  }
+
+  remove(agent: string, ids: readonly string[]): Promise<number> {
+    const database = this.#database;
+    return database.change(() => {
+      // The + keeps SQLite from walking the whole inbox to find the ids.
+      const { length: removed } = database.query(
+        'DELETE FROM messages WHERE id IN (SELECT value FROM json_each(?)) AND +recipient = ? RETURNING 1',
+        JSON.stringify(ids),
+        agent,
+      );
+      if (removed === 0) return 0;
+      database.query('UPDATE inboxes SET waiting = waiting - ? WHERE recipient = ?', removed, agent);
+      database.query('DELETE FROM inboxes WHERE recipient = ? AND waiting = 0', agent);
+      this.#tidySoon(TIDY_AFTER_ACK_MS);
+      return removed;
+    });
+  }
+
+  async close(): Promise<void> {
+    this.#database.close();
+    clearInterval(this.#clock);
+    clearTimeout(this.#tidying);
+    await this.#release();
+  }
+
+  #idOf(key: string): string | undefined {
+    return this.#database.query<{ id: string }>('SELECT id FROM keys WHERE key = unhex(?)', key)[0]?.id;
+  }
+
+  #tidySoon(delayMs: number): void {
+    this.#tidying ??= setTimeout(() => this.#tidy(), delayMs).unref();
+  }
+
+  /** Forgets old keys and shrinks the file, in steps so small that requests are served between them. */
+  #tidy(): void {
+    this.#tidying = undefined;
+    try {
+      const expired = this.#database.query(
+        'DELETE FROM keys WHERE key IN (SELECT key FROM keys WHERE expires_at < ? LIMIT ?) RETURNING 1',
+        Date.now(),
+        KEYS_AT_ONCE,
+      );
+      if (expired.length === KEYS_AT_ONCE || this.#database.shrink()) this.#tidySoon(0);
+    } catch (error) {
+      this.#warn(`The space of acknowledged mail cannot be given back just now: ${(error as Error).message}`);
+    }
+  }
+}

@@ -1,0 +1,47 @@
+/** Assembles a mailbox from the public server API and a storage, and takes it apart in the opposite order. */
+import { agentTokens } from '../auth/index.ts';
+import { createServer, listen } from '../server/index.ts';
+import type { ListenOptions } from '../server/index.ts';
+import { PostOffice } from './post-office.ts';
+import type { Storage } from './storage.ts';
+import { INBOX, INSTRUCTIONS, offerMailbox } from './tools.ts';
+
+export interface MailboxOptions extends Pick<ListenOptions, 'port' | 'host' | 'allowedHosts'> {
+  readonly version: string;
+  readonly onWarning: (text: string) => void;
+  readonly onError: (error: unknown) => void;
+}
+
+export interface Mailbox {
+  readonly url: string;
+  close(): Promise<void>;
+}
+
+export async function serveMailbox(storage: Storage, options: MailboxOptions): Promise<Mailbox> {
+  const { version, onWarning, onError, ...address } = options;
+  const { store } = storage;
+  const mail = await storage.openMail(onWarning);
+  const agents = agentTokens({ store: storage.agents });
+  const release = (): Promise<void> => {
+    agents.close();
+    return mail.close();
+  };
+
+  try {
+    const server = createServer({ name: 'mcpwire-mailbox', version, instructions: INSTRUCTIONS, onError });
+    const onMail = (principal: string): Promise<void> => server.resourceUpdated(INBOX, { principal });
+    const office = new PostOffice({ mail, agents, bus: store, onMail, onError });
+    offerMailbox(server, office, agents);
+    const listener = await listen(server, { ...address, store, verifyToken: agents.verify });
+    return {
+      url: listener.url,
+      close() {
+        office.stopWaiting();
+        return listener.close().finally(release);
+      },
+    };
+  } catch (error) {
+    await release();
+    throw error;
+  }
+}

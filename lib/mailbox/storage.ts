@@ -1,0 +1,65 @@
+/**
+ * Where a mailbox keeps its agents and its mail: one contract, met by a folder and by Redis.
+ *
+ * Mail is stored as the JSON text that its recipient will get. JSON escapes NUL and lone surrogates, which SQLite's
+ * binding and UTF-8 would otherwise cut short or replace, so a body comes back exactly as it was sent.
+ */
+import { createHash } from 'node:crypto';
+import type { AgentStore } from '../auth/index.ts';
+import type { Store } from '../server/index.ts';
+
+export const MAX_WAITING = 100_000;
+/** A day, and an hour for a clock that is set forward. */
+export const KEY_LIFE_MS = 25 * 3_600_000;
+
+export interface Message {
+  readonly id: string;
+  readonly from: string;
+  readonly body: string;
+  readonly replyTo?: string | undefined;
+  /** ISO 8601, in UTC. */
+  readonly sentAt: string;
+}
+
+export interface Receipt {
+  /** The message's own id or, if its key had been used, that of the first message with the key. */
+  readonly id: string;
+  /** Whether that message is in this inbox now. */
+  readonly waiting: boolean;
+}
+
+/** A change has reached the disk by the time its promise resolves. */
+export interface MailStore {
+  /** Stores the message and its key in one step. A used key stores nothing, and is honoured even by a full inbox. */
+  add(to: string, message: Message, key: string | undefined): Promise<Receipt | 'inbox-full'>;
+  /** The id of the message that was stored with a key. */
+  idOf(key: string): Promise<string | undefined>;
+  /** An inbox's oldest messages: as many as fit both limits, but always the first. */
+  oldest(agent: string, limit: number, maxBytes: number): Promise<Message[]>;
+  /** Resolves to how many of the ids were in this inbox. */
+  remove(agent: string, ids: readonly string[]): Promise<number>;
+  close(): Promise<void>;
+}
+
+export interface Storage {
+  readonly agents: AgentStore;
+  /** Sessions and the change bus, which replicas share. */
+  readonly store: Store;
+  /** Only a server opens the mail, so agents can be added and revoked beside it. */
+  openMail(warn: (text: string) => void): Promise<MailStore>;
+  close(): Promise<void>;
+}
+
+/** A sender's key as it is stored: 32 hex digits, however long it is and whatever is in it. */
+export function storedKey(sender: string, key: string): string {
+  return createHash('sha256')
+    .update(JSON.stringify([sender, key]))
+    .digest('hex')
+    .slice(0, 32);
+}
+
+export function unknownFormat(place: string, found: unknown, known: number): Error {
+  return new Error(
+    `${place} has format version ${String(found)}, and this release reads version ${known}. Upgrade mcpwire.`,
+  );
+}
