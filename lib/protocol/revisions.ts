@@ -73,7 +73,7 @@ const V2026_07_28: Revision = {
 /** Newest first. */
 export const REVISIONS: readonly Revision[] = [V2026_07_28, V2025_11_25, V2025_06_18, V2025_03_26, V2024_11_05];
 
-/** What a Streamable HTTP request speaks if it has neither a version header nor a session. */
+/** What an HTTP request is taken to speak if neither a header nor a session says. */
 export const HEADERLESS_REVISION = V2025_03_26;
 
 export const VERSIONS: readonly ProtocolVersion[] = REVISIONS.map(({ version }) => version);

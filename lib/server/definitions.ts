@@ -29,7 +29,7 @@ export interface ServerOptions extends Pick<
   pageSize?: number;
   /** How long a modern client may cache the lists. Default 0. */
   ttlMs?: number;
-  /** Hears what a handler threw, stack and all, and failures of `verifyToken` and of change notifications. */
+  /** Hears what a handler threw, stack and all, and why `verifyToken` or the store failed. */
   onError?: (error: unknown) => void;
 }
 

@@ -10,6 +10,7 @@ import { INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST, messageOf, RpcError } 
 import type { JsonObject, Request } from '../jsonrpc/messages.ts';
 import { readLogLevel } from '../protocol/envelope.ts';
 import { META } from '../protocol/meta.ts';
+import { METHODS } from '../protocol/methods.ts';
 import { findRevision, newestRevision } from '../protocol/revisions.ts';
 import { storeFailed } from '../protocol/serving.ts';
 import type { Caller, Limits, Session } from '../protocol/serving.ts';
@@ -42,12 +43,10 @@ export class LegacyEra {
     const { session } = caller;
     if (method === 'ping') return {};
     if (method === 'initialize') return this.#initialize(params, session);
-    if (method === 'server/discover' && session && !session.state.protocolVersion)
-      throw new RpcError(INVALID_PARAMS, NOT_INITIALIZED);
+    const revision = caller.revision ?? findRevision(session?.state.protocolVersion);
+    if (!revision) throw METHODS.has(method) ? new RpcError(INVALID_PARAMS, NOT_INITIALIZED) : methodNotFound(method);
     requireMethod(method, 'legacy', this.#catalog.capabilities);
 
-    const revision = caller.revision ?? findRevision(session?.state.protocolVersion);
-    if (!revision) throw new RpcError(INVALID_PARAMS, NOT_INITIALIZED);
     if (method === 'logging/setLevel' || method === 'resources/subscribe' || method === 'resources/unsubscribe') {
       if (!session) throw methodNotFound(method);
       return this.#remember(request, session, caller).then(() => ({}));

@@ -64,7 +64,9 @@ export class Listing<E extends Entry> {
         throw new Error('its first argument must be a string that is not empty');
       if (this.#items.has(key)) throw new Error('it is already registered');
       if (typeof handler !== 'function') throw new Error('its third argument must be the handler');
-      return define();
+      const entry = define();
+      if (!Array.isArray(entry.scopes)) throw new Error('its scopes must be an array');
+      return entry;
     } catch (cause) {
       throw new TypeError(`Cannot register the ${this.#noun} ${JSON.stringify(key)}: ${(cause as Error).message}.`, {
         cause,

@@ -68,7 +68,7 @@ export function startService(catalog: Catalog, options: ServiceOptions): Running
     mirroredBy: ({ method, params }) => (method === 'tools/call' && catalog.tools.get(params?.name)?.mirrored) || [],
   };
 
-  const release = store.use();
+  const release = store.use(catalog.report);
   const detach = catalog.publisher.attach(store);
   function stop(): Promise<void> {
     detach();

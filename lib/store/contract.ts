@@ -30,7 +30,7 @@ export interface LoggedEvent {
 }
 
 export interface Follower {
-  /** Takes the stream's next events, in order. What was missed comes first, in one call, even if that is nothing. */
+  /** Takes the stream's next events, in order. All that was missed comes in one call, before `follow` resolves. */
   events(events: readonly LoggedEvent[]): void;
   /**
    * No more events will come here: the stream had its last, another follower took it over, the session ended, or
@@ -47,9 +47,10 @@ export const STANDING_STREAM = 'standing';
 export interface Store {
   /**
    * Called by each server that starts using the store; the function returned is called when that server has closed.
-   * A store holds connections and timers only while it is in use. Its data outlives that.
+   * A store holds connections and timers only while it is in use. Its data outlives that. `report` hears why
+   * the store cannot be reached, once for each outage.
    */
-  use(): () => Promise<void>;
+  use(report?: (error: Error) => void): () => Promise<void>;
 
   /** Resolves false, and makes nothing, if `maxSessions` exist. The limits bind the session for life. */
   createSession(id: string, fields: SessionFields, limits: StoreLimits): Promise<boolean>;

@@ -7,6 +7,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Dispatcher } from '../jsonrpc/dispatcher.ts';
 import { encodeResponse, McpwireError } from '../jsonrpc/errors.ts';
+import { isId } from '../jsonrpc/messages.ts';
 import type { Route } from '../jsonrpc/transport.ts';
 import type { Principal } from '../protocol/principal.ts';
 import { findRevision } from '../protocol/revisions.ts';
@@ -101,9 +102,8 @@ export class Connection implements Session {
     return this.#channel.close();
   }
 
-  /** Answers something that is not a message. If it was meant to answer a question, that fails too. */
   refuse(malformed: Malformed): void {
-    if (malformed.answers !== undefined) this.dispatcher.fail(malformed.answers, malformed.error);
+    if (isId(malformed.substitute?.id)) this.dispatcher.fail(malformed.substitute.id, malformed.error);
     this.#send(encodeResponse(malformed.response(findRevision(this.state.protocolVersion))));
   }
 
@@ -153,5 +153,7 @@ export class Connection implements Session {
 /** Waits for work to finish, up to a bound. Looking now and then, at shutdown, spares every request the bookkeeping. */
 export async function whileBusy(busy: () => boolean, maxMs: number): Promise<void> {
   const deadline = performance.now() + maxMs;
-  while (busy() && performance.now() < deadline) await sleep(10);
+  // Even with no time at all, answers that are ready get their turn.
+  do await sleep(10);
+  while (busy() && performance.now() < deadline);
 }

@@ -21,13 +21,13 @@ export class Malformed {
   readonly error: RpcError;
   /** The request that it was meant to be. */
   readonly id: Id | undefined;
-  /** The request of ours that it was meant to answer. */
-  readonly answers: Id | undefined;
+  /** If it was meant to answer a request of ours, an error to deliver in its place, so that nothing waits on. */
+  readonly substitute: Response | undefined;
 
   constructor(code: number, message: string, { id, isResponse }: Outline = { isResponse: false }) {
     this.error = new RpcError(code, message);
     this.id = isId(id) && !isResponse ? id : undefined;
-    this.answers = isId(id) && isResponse ? id : undefined;
+    this.substitute = isId(id) && isResponse ? errorResponse(id, this.error) : undefined;
   }
 
   response(revision: Revision | undefined): Response {
@@ -45,12 +45,8 @@ export function parseFrame(text: string, { maxDepth, maxInFlight }: Limits): Fra
   if (outline && outline.depth > maxDepth) {
     return new Malformed(INVALID_REQUEST, `The message nests deeper than ${maxDepth} levels (maxDepth).`, outline);
   }
-  let value: unknown;
-  try {
-    value = JSON.parse(text);
-  } catch {
-    return new Malformed(PARSE_ERROR, 'Parse error: the message is not valid JSON.');
-  }
+  const value = parseJson(text);
+  if (value === undefined) return new Malformed(PARSE_ERROR, 'Parse error: the message is not valid JSON.');
   if (!Array.isArray(value)) return toMessage(value);
   if (value.length > 0 && value.length <= maxInFlight) return value.map(toBatchMember);
   return new Malformed(INVALID_REQUEST, `A batch must hold from 1 to ${maxInFlight} messages (maxInFlight).`);
@@ -82,6 +78,14 @@ export async function answerBatch(batch: Batch, deliver: Deliver): Promise<strin
   return texts.length > 0 ? `[${texts.join(',')}]` : undefined;
 }
 
+function parseJson(text: string): unknown {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return undefined;
+  }
+}
+
 function toMessage(value: unknown): Message | Malformed {
   const fault = faultIn(value);
   if (!fault) return value as Message;
@@ -97,8 +101,8 @@ function toBatchMember(value: unknown): Message | Malformed {
   return new Malformed(INVALID_REQUEST, `${member.method} cannot be part of a batch.`, { id, isResponse: false });
 }
 
-/** A member of the outermost object that says what the message is, and its value if that is a plain id. */
-const TELLING_MEMBER = /"(id|result|error)"\s*:\s*(?:(-?(?:0|[1-9]\d*)|"[ !#-[\]-\uffff]*")\s*[,}])?/y;
+/** A member of the outermost object that says what the message is, and its value if that could be an id. */
+const TELLING_MEMBER = /"(id|result|error)"\s*:\s*(?:(-?\d+|"(?:[^"\\]|\\.){0,1000}")\s*[,}])?/sy;
 
 /** Walks JSON text without building anything. The text may be cut short. */
 function scan(text: string): Outline & { depth: number } {
@@ -111,7 +115,7 @@ function scan(text: string): Outline & { depth: number } {
     else if (character === '"') {
       TELLING_MEMBER.lastIndex = index;
       const [, name, value] = (depth === 1 && TELLING_MEMBER.exec(text)) || [];
-      if (name === 'id') outline.id = value && JSON.parse(value);
+      if (name === 'id') outline.id = value && parseJson(value);
       else if (name) outline.isResponse = true;
       index = endOfString(text, index);
     }

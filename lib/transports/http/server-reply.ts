@@ -11,7 +11,7 @@ import type { Principal } from '../../protocol/principal.ts';
 import { isUnavailable } from '../../protocol/serving.ts';
 import type { Limits } from '../../protocol/serving.ts';
 import { firstValue, JSON_TYPE, SSE_TYPE } from '../../wire/header-values.ts';
-import { KEEP_ALIVE } from '../../wire/sse-writer.ts';
+import { formatEvent, KEEP_ALIVE } from '../../wire/sse-writer.ts';
 import { Backlog } from '../backlog.ts';
 import { Outbox } from '../outbox.ts';
 
@@ -54,6 +54,7 @@ export class Reply {
   #quietSince = performance.now();
   #stream: { outbox: Outbox; backlog: Backlog } | undefined;
   #closed: Promise<void> | undefined;
+  #markClosed: (() => void) | undefined;
 
   constructor(request: IncomingMessage, response: ServerResponse, limits: Limits) {
     this.request = request;
@@ -67,19 +68,25 @@ export class Reply {
 
   /** Whether more can be written. */
   get open(): boolean {
-    return !this.response.writableEnded && !this.response.destroyed;
+    return !this.response.writableEnded && !this.gone;
+  }
+
+  /** Whether all has been sent, or the connection has broken. */
+  get gone(): boolean {
+    return this.response.destroyed || this.request.socket.destroyed;
   }
 
   get streaming(): boolean {
     return this.#stream !== undefined;
   }
 
-  /** Resolves when all has been sent, or the connection has broken. */
+  /** Resolves once `gone`. */
   get closed(): Promise<void> {
-    const { response } = this;
-    return (this.#closed ??= new Promise((resolve) =>
-      response.destroyed ? resolve() : response.once('close', resolve),
-    ));
+    return (this.#closed ??= new Promise((resolve) => {
+      this.#markClosed = resolve;
+      if (this.gone) resolve();
+      else this.response.once('close', resolve);
+    }));
   }
 
   empty(status: number, headers?: OutgoingHttpHeaders): void {
@@ -100,6 +107,15 @@ export class Reply {
   respond(response: Response, status = 200, headers?: OutgoingHttpHeaders): void {
     if (isUnavailable(response)) this.json(503, encodeResponse(response), RETRY_AFTER);
     else this.json(status, encodeResponse(response), headers);
+  }
+
+  /** Ends a POST with its response, or those of a batch as text, or nothing if the request was cancelled. */
+  finish(response: Response | string | undefined, status?: number): void {
+    if (this.#stream && response)
+      this.write(formatEvent(typeof response === 'string' ? response : encodeResponse(response)));
+    if (this.#stream || !response) this.end();
+    else if (typeof response === 'string') this.json(200, response);
+    else this.respond(response, status);
   }
 
   refuse(thrown: unknown): void {
@@ -140,6 +156,8 @@ export class Reply {
   }
 
   tick(now: number): void {
+    // A response that is queued behind another on its connection gets no event when that breaks.
+    if (this.gone) return this.#markClosed?.();
     const quietMs = now - this.#quietSince;
     // A plain answer may outlive its token's expiry, since cutting it would lose the result. Nothing outlives revocation.
     if (this.#stream ? hasLapsed(this.principal) : this.principal?.revoked?.aborted) {

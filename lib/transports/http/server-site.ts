@@ -81,15 +81,14 @@ export class Site implements Host {
 
     for (const reply of this.replies) reply.whenAbandoned?.('The server shut down before the request finished.');
     const closed = Promise.all([...this.#connections].map((connection) => connection.close()));
-    await whileBusy(() => [...this.replies].some((reply) => isPost(reply) && !reply.response.destroyed), TICK_MS);
+    await whileBusy(() => [...this.replies].some((reply) => isPost(reply) && !reply.gone), TICK_MS);
     for (const reply of this.replies) reply.cut();
     await closed;
     clearInterval(this.#clock);
   }
 
   #busy(): boolean {
-    const working = (reply: Reply): boolean =>
-      isPost(reply) || (!reply.response.destroyed && reply.response.writableLength > 0);
+    const working = (reply: Reply): boolean => isPost(reply) || (!reply.gone && reply.response.writableLength > 0);
     return [...this.replies].some(working) || [...this.#connections].some(({ busy }) => busy);
   }
 

@@ -8,7 +8,9 @@
  * The endpoint is only a query, so it keeps whatever host and path prefix the client used. The stream is the session,
  * and stays on the replica that opened it; a POST that lands on another travels there over the store's bus.
  */
+import { isRequest } from '../../jsonrpc/messages.ts';
 import type { Principal } from '../../protocol/principal.ts';
+import { findRevision, HEADERLESS_REVISION } from '../../protocol/revisions.ts';
 import { storeFailed } from '../../protocol/serving.ts';
 import { SSE_TYPE } from '../../wire/header-values.ts';
 import { formatEvent } from '../../wire/sse-writer.ts';
@@ -61,7 +63,9 @@ export class SseEnd {
         reply.write(formatEvent(`?sessionId=${id}`, { event: 'endpoint' }));
         return reply.closed;
       },
-      send: (frame: string) => void reply.write(formatEvent(frame, { event: 'message' })),
+      send(frame: string): undefined {
+        reply.write(formatEvent(frame, { event: 'message' }));
+      },
       room: () => reply.room(),
       close: async () => reply.end(),
     };
@@ -76,32 +80,37 @@ export class SseEnd {
 
   async #post(visit: Visit): Promise<void> {
     const { reply, parsedBody } = visit;
-    const { limits, store } = this.#site;
+    const { limits } = this.#site;
     const id = /[?&]sessionId=([^&]+)/.exec(reply.request.url ?? '')?.[1];
     if (!id)
       throw new Refusal(400, 'This is an HTTP+SSE endpoint: GET it first, then POST to the endpoint that it names.');
 
-    const frame = await readBody(reply, limits, parsedBody);
-    const parsed = parseFrame(frame, limits);
-    reply.requestId = 'id' in parsed ? parsed.id : undefined;
-    if (parsed instanceof Malformed) throw new Refusal(400, parsed.error);
-    this.#site.admit(visit, messagesIn(parsed));
+    const text = await readBody(reply, limits, parsedBody);
+    const frame = parseFrame(text, limits);
+    if (frame instanceof Malformed) {
+      if (frame.substitute) await this.#deliver(id, JSON.stringify(frame.substitute), reply.principal);
+      const revision = findRevision(reply.header('mcp-protocol-version')) ?? HEADERLESS_REVISION;
+      return reply.respond(frame.response(revision), 400);
+    }
+    reply.requestId = !Array.isArray(frame) && isRequest(frame) ? frame.id : undefined;
+    this.#site.admit(visit, messagesIn(frame));
+    await this.#deliver(id, text, reply.principal);
+    reply.empty(202);
+  }
 
-    const { principal } = reply;
+  async #deliver(id: string, frame: string, principal: Principal | undefined): Promise<void> {
     const address = addressOf(id, principal);
     const inbox = this.#inboxes.get(address);
-    if (inbox) {
-      inbox({ frame, principal });
-    } else {
-      const posted: Posted = { frame, principal: principal && { ...principal, revoked: undefined } };
-      // A 503 invites the client to send again, so only a harmless read may cause one. A failed publish may have arrived.
-      await store.hasLease(address).catch(storeFailed);
-      const heard = await store.publish(address, JSON.stringify(posted)).catch(() => {
-        throw new Refusal(500, "The server's store failed while passing the message on.");
-      });
-      if (!heard) throw new Refusal(404, 'Session not found: its stream has ended.');
-    }
-    reply.empty(202);
+    if (inbox) return inbox({ frame, principal });
+
+    // A 503 invites the client to send again, so only a harmless read may cause one. A failed publish may have arrived.
+    const { store } = this.#site;
+    await store.hasLease(address).catch(storeFailed);
+    const posted: Posted = { frame, principal: principal && { ...principal, revoked: undefined } };
+    const heard = await store.publish(address, JSON.stringify(posted)).catch(() => {
+      throw new Refusal(500, "The server's store failed while passing the message on.");
+    });
+    if (!heard) throw new Refusal(404, 'Session not found: its stream has ended.');
   }
 }
 

@@ -73,6 +73,14 @@ export class ActiveSession implements Session {
     return false;
   }
 
+  /** An answer may have been among them, and the session's end too. */
+  missedNotices(): void {
+    this.dispatcher.failAll(
+      new McpwireError('STORE_FAILED', "The server's store was out of reach, and the answer may be lost."),
+    );
+    this.#readAt = -Infinity;
+  }
+
   /** Keeps the session from expiring while it is active. */
   tick(now: number): void {
     if (now - this.#readAt < this.site.limits.sessionIdleMs / 8) return;

@@ -11,8 +11,7 @@
 import { randomUUID } from 'node:crypto';
 import { answer, Incoming } from '../../jsonrpc/dispatcher.ts';
 import { isRequest, isResponse } from '../../jsonrpc/messages.ts';
-import type { Message, Request } from '../../jsonrpc/messages.ts';
-import { findRevision } from '../../protocol/revisions.ts';
+import type { Message, Request, Response } from '../../jsonrpc/messages.ts';
 import { storeFailed } from '../../protocol/serving.ts';
 import type { Caller } from '../../protocol/serving.ts';
 import type { SessionFields, Stop } from '../../store/contract.ts';
@@ -75,11 +74,15 @@ export class Sessions {
   }
 
   async delete(reply: Reply): Promise<void> {
-    const session = await this.#enter(reply);
-    this.#leave(session, reply);
-    await this.#site.store.deleteSession(session.id).catch(storeFailed);
-    await this.#tell(session.id, { ended: true });
+    const { id } = await this.#read(reply);
+    await this.#site.store.deleteSession(id).catch(storeFailed);
+    await this.#tell(id, { ended: true });
     reply.empty(204);
+  }
+
+  /** Passes on a response that was not itself posted. */
+  async forward(reply: Reply, message: Response): Promise<void> {
+    await this.#tell((await this.#read(reply)).id, { message });
   }
 
   close(): void {
@@ -104,14 +107,17 @@ export class Sessions {
     if (response) reply.respond(response);
   }
 
-  async #enter(reply: Reply): Promise<ActiveSession> {
+  async #read(reply: Reply): Promise<{ id: string; fields: SessionFields }> {
     const id = reply.header('mcp-session-id');
     if (!id) throw new Refusal(400, 'The Mcp-Session-Id header is missing. Send initialize to start a session.');
-    await (this.#hearing ??= this.#hear());
     const fields = await this.#site.store.readSession(id).catch(storeFailed);
-    if (!fields || !belongs(fields, reply))
-      throw new Refusal(404, 'Session not found. Send initialize to start a new one.');
+    if (fields?.owner === (reply.principal?.id ?? null)) return { id, fields };
+    throw new Refusal(404, 'Session not found. Send initialize to start a new one.');
+  }
 
+  async #enter(reply: Reply): Promise<ActiveSession> {
+    await (this.#hearing ??= this.#hear());
+    const { id, fields } = await this.#read(reply);
     const session = this.#active.get(id) ?? new ActiveSession(this.#site, id);
     this.#active.set(id, session);
     session.enter(reply, fields);
@@ -133,7 +139,7 @@ export class Sessions {
 
   #hear(): Promise<Stop> {
     const listener = (text?: string): void => {
-      if (text === undefined) return;
+      if (text === undefined) return this.#active.forEach((session) => session.missedNotices());
       const { from, session, notice } = JSON.parse(text) as { from: string; session: string; notice: Notice };
       if (from !== this.#replica) this.#active.get(session)?.take(notice);
     };
@@ -142,10 +148,6 @@ export class Sessions {
       storeFailed();
     });
   }
-}
-
-function belongs({ owner, protocolVersion }: SessionFields, { principal }: Reply): boolean {
-  return owner === (principal?.id ?? null) && findRevision(protocolVersion) !== undefined;
 }
 
 function concernsACall(message: Message): boolean {

@@ -9,16 +9,16 @@
  * be resumed. A modern client cancels by closing the connection. A legacy one that disconnects has cancelled nothing.
  */
 import { answer, Incoming } from '../../jsonrpc/dispatcher.ts';
-import { encodeResponse, errorResponse, McpwireError, METHOD_NOT_FOUND } from '../../jsonrpc/errors.ts';
+import { errorResponse, McpwireError, METHOD_NOT_FOUND } from '../../jsonrpc/errors.ts';
 import { isRequest } from '../../jsonrpc/messages.ts';
-import type { Message, Notification, Request, Response } from '../../jsonrpc/messages.ts';
-import type { Cancel, Route } from '../../jsonrpc/transport.ts';
+import type { Message, Request, Response } from '../../jsonrpc/messages.ts';
+import type { Route } from '../../jsonrpc/transport.ts';
 import { MISSING_CAPABILITY, UNSUPPORTED_VERSION } from '../../protocol/meta.ts';
 import type { Revision } from '../../protocol/revisions.ts';
 import type { Caller } from '../../protocol/serving.ts';
 import { formatEvent } from '../../wire/sse-writer.ts';
 import { answerBatch, Malformed, underRevision } from '../frames.ts';
-import type { Batch } from '../frames.ts';
+import type { Batch, Deliver } from '../frames.ts';
 import type { Reply } from '../http/server-reply.ts';
 import type { Site } from '../http/server-site.ts';
 
@@ -38,13 +38,9 @@ export class StatelessPosts {
   }
 
   async modern(reply: Reply, request: Request): Promise<void> {
-    const { listens, limits, service } = this.#site;
-    const route = new PlainAnswer(reply, limits.keepAliveMs);
-    const incoming = new CancelledByClosing({ route, principal: reply.principal, listens }, reply);
-    reply.whenAbandoned = (reason) => {
-      route.finish(errorResponse(request.id, reason));
-      incoming.abort(new McpwireError('CLOSED', reason));
-    };
+    const { listens, service } = this.#site;
+    const incoming = new CancelledByClosing({ route: routeOf(reply), principal: reply.principal, listens }, reply);
+    this.#attend(reply, incoming);
     // A listen is as long-lived as a session, and is counted as one.
     const listening = request.method === 'subscriptions/listen';
     if (listening) this.#site.requireVacancy();
@@ -52,26 +48,27 @@ export class StatelessPosts {
       ? answer(service.answer, request, incoming)
       : this.#answer(reply, request, incoming));
     incoming.answered = true;
-    route.finish(response, response && 'error' in response ? MODERN_STATUS.get(response.error.code) : 200);
+    reply.finish(response, response && 'error' in response ? MODERN_STATUS.get(response.error.code) : 200);
   }
 
   async legacy(reply: Reply, posted: Message | Batch, revision: Revision): Promise<void> {
     const frame = underRevision(posted, revision);
     if (frame instanceof Malformed) return reply.respond(frame.response(revision), 400);
-    const route = new PlainAnswer(reply, this.#site.limits.keepAliveMs);
-    const incoming = new Incoming<Caller>({ route, principal: reply.principal, revision });
+    const incoming = new Incoming<Caller>({ route: routeOf(reply), principal: reply.principal, revision });
+    this.#attend(reply, incoming);
+    const deliver: Deliver = (message) => (isRequest(message) ? this.#answer(reply, message, incoming) : undefined);
+    const response = await (Array.isArray(frame) ? answerBatch(frame, deliver) : deliver(frame));
+    if (response) reply.finish(response);
+    else reply.empty(202);
+  }
+
+  /** A silent call becomes a stream before a proxy would cut it, and one that outlasts a shutdown fails. */
+  #attend(reply: Reply, incoming: Incoming<Caller>): void {
+    reply.whenSilent = { ms: this.#site.limits.keepAliveMs, run: () => reply.write('') };
     reply.whenAbandoned = (reason) => {
-      route.finish(errorResponse(reply.requestId, reason));
+      reply.finish(errorResponse(reply.requestId, reason));
       incoming.abort(new McpwireError('CLOSED', reason));
     };
-
-    if (Array.isArray(frame)) {
-      const deliver = (message: Message): Promise<Response | undefined> | undefined =>
-        isRequest(message) ? this.#answer(reply, message, incoming) : undefined;
-      const responses = await answerBatch(frame, deliver);
-      return responses ? route.finish(responses) : reply.empty(202);
-    }
-    return isRequest(frame) ? route.finish(await this.#answer(reply, frame, incoming)) : reply.empty(202);
   }
 
   async #answer(reply: Reply, request: Request, incoming: Incoming<Caller>): Promise<Response | undefined> {
@@ -93,40 +90,23 @@ export class StatelessPosts {
   }
 }
 
-/** The way back for one POST. It becomes a stream at its first notification, or before a proxy would cut it. */
-class PlainAnswer implements Route {
-  readonly #reply: Reply;
-
-  constructor(reply: Reply, silentMs: number) {
-    this.#reply = reply;
-    reply.whenSilent = { ms: silentMs, run: () => reply.write('') };
-  }
-
-  async notify(notification: Notification): Promise<void> {
-    this.#reply.write(formatEvent(JSON.stringify(notification)));
-    await this.#reply.room();
-  }
-
-  call({ method }: Request): Cancel {
-    throw new McpwireError('UNSUPPORTED', `With no session, the answer to ${method} could not find its way back.`);
-  }
-
-  /** Takes a response, those of a batch as text, or nothing if the request was cancelled. */
-  finish(response: Response | string | undefined, status?: number): void {
-    const reply = this.#reply;
-    if (response === undefined) return reply.end();
-    if (!reply.streaming)
-      return typeof response === 'string' ? reply.json(200, response) : reply.respond(response, status);
-    reply.write(formatEvent(typeof response === 'string' ? response : encodeResponse(response)));
-    reply.end();
-  }
+function routeOf(reply: Reply): Route {
+  return {
+    async notify(notification) {
+      reply.write(formatEvent(JSON.stringify(notification)));
+      await reply.room();
+    },
+    call({ method }) {
+      throw new McpwireError('UNSUPPORTED', `With no session, the answer to ${method} could not find its way back.`);
+    },
+  };
 }
 
 /** Watches the connection only for a handler that looks at its signal. */
 class CancelledByClosing extends Incoming<Caller> {
   answered = false;
   readonly #reply: Reply;
-  #watching = false;
+  #watching: Promise<void> | undefined;
 
   constructor(caller: Caller, reply: Reply) {
     super(caller);
@@ -134,13 +114,11 @@ class CancelledByClosing extends Incoming<Caller> {
   }
 
   override get signal(): AbortSignal {
-    const { response } = this.#reply;
     const cancel = (): void => {
       if (!this.answered) this.abort(new McpwireError('ABORTED', 'The client closed the connection.'));
     };
-    if (response.destroyed) cancel();
-    else if (!this.#watching) response.once('close', cancel);
-    this.#watching = true;
+    if (this.#reply.gone) cancel();
+    else this.#watching ??= this.#reply.closed.then(cancel);
     return super.signal;
   }
 }

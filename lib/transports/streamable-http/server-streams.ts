@@ -76,10 +76,7 @@ export class ResumableAnswer implements Route {
     this.#finished = true;
     const reply = this.#reply;
     const stream = this.#stream;
-    if (stream === undefined) {
-      if (response === undefined) return reply.end();
-      return typeof response === 'string' ? reply.json(200, response) : reply.respond(response);
-    }
+    if (stream === undefined) return reply.finish(response);
     const text = typeof response === 'object' ? encodeResponse(response) : (response ?? '');
     return this.#enqueue(stream, text, true).then(() => {
       clearInterval(this.#renewal);
@@ -133,9 +130,14 @@ export async function followStream(
   const standing = stream === STANDING_STREAM;
   if (!standing) await announce(stream);
 
+  let replayed = false;
   const follower: Follower = {
     events(events) {
-      if (events.length > 0) reply.write(events.map((event) => render(session, stream, event)).join(''));
+      // A new priming event in the standing stream is another GET's, and so is all that comes after it.
+      const takeover = standing && replayed ? events.findIndex(({ data }) => data === '') : -1;
+      const ours = takeover < 0 ? events : events.slice(0, takeover);
+      if (ours.length > 0) reply.write(ours.map((event) => render(session, stream, event)).join(''));
+      if (takeover >= 0) reply.end();
     },
     // 204 is how SSE says not to reconnect.
     end: () => (reply.streaming || standing ? reply.end() : reply.empty(204, { 'content-type': SSE_TYPE })),
@@ -150,6 +152,7 @@ export async function followStream(
       'The events after this Last-Event-ID are not kept (maxReplayEvents, maxReplayBytes, maxTotalReplayBytes).',
     );
   }
+  replayed = true;
   if (!reply.streaming) reply.write('');
 
   session.carriers.set(stream, reply);

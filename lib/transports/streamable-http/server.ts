@@ -65,7 +65,10 @@ export class StreamableHttpEnd {
 
     const frame = parseFrame(await readBody(reply, limits, parsedBody), limits);
     const named = findRevision(reply.header('mcp-protocol-version'));
-    if (frame instanceof Malformed) return reply.respond(frame.response(named), 400);
+    if (frame instanceof Malformed) {
+      if (frame.substitute && reply.header('mcp-session-id')) await this.#sessions?.forward(reply, frame.substitute);
+      return reply.respond(frame.response(named ?? HEADERLESS_REVISION), 400);
+    }
     if (!Array.isArray(frame)) {
       reply.requestId = isRequest(frame) ? frame.id : undefined;
       if (named?.era === 'modern' || ('params' in frame && isModern(frame.params)))

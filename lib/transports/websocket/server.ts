@@ -64,7 +64,9 @@ export class WebSocketEnd {
       return webSocket.readyState === webSocket.OPEN;
     }
     const beat = heartbeat(webSocket, socket, limits.keepAliveMs);
-    const chore = (now: number): void => void (usable() && beat(now));
+    function chore(now: number): void {
+      if (usable()) beat(now);
+    }
 
     chores.add(chore);
     await this.#site.serve({

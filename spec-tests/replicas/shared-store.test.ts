@@ -1,0 +1,13 @@
+// The store contract, and two listeners that share one store as two replicas would.
+import t from 'tap';
+import { memoryStore } from '#lib/store/memory.ts';
+import { replicaRules } from '../../fixtures/server/replica-rules.js';
+import { storeContract } from '../../fixtures/server/store-contract.js';
+
+function shared() {
+  const store = memoryStore();
+  return [store, store];
+}
+
+storeContract(t, shared);
+replicaRules(t, shared);
