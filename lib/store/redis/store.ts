@@ -1,0 +1,176 @@
+/**
+ * The store of several processes: the contract, on Redis.
+ *
+ * It has two connections while it is in use: one runs the scripts, in the order of the calls, and one hears the bus.
+ * It remembers nothing that Redis does not also have, so any replica may die at any moment.
+ */
+import { randomBytes, randomUUID } from 'node:crypto';
+import type { Follower, SessionFields, Stop, Store, StoreLimits } from '../contract.ts';
+import { parseAddress } from './address.ts';
+import { Bus } from './bus.ts';
+import { RedisConnection } from './connection.ts';
+import type { Argument, Script } from './connection.ts';
+import { Following } from './following.ts';
+import * as scripts from './scripts.ts';
+
+export interface RedisStoreOptions {
+  /** `redis://[user][:password@]host[:port][/database]`, or `rediss://…` for TLS. */
+  readonly url: string;
+  /** Begins every key. Replicas of one server share it, and different servers on one Redis must not. Default `mcpwire`. */
+  readonly prefix?: string | undefined;
+}
+
+type Report = (error: Error) => void;
+
+const FORMAT = 'store:v1';
+
+/** Throws if the URL is bad or ioredis is not installed. Redis itself need not be up yet. */
+export function redisStore(options: RedisStoreOptions): Store {
+  const { url, prefix = 'mcpwire' } = options;
+  if (typeof url !== 'string') throw new TypeError("redisStore needs a url: redisStore({ url: 'redis://localhost' }).");
+  if (typeof prefix !== 'string' || prefix === '') throw new TypeError('prefix must be a string that is not empty.');
+  return new RedisStore(url, `${prefix}:${FORMAT}:`);
+}
+
+class RedisStore implements Store {
+  readonly #url: string;
+  readonly #keys: string;
+  readonly #channels: string;
+  readonly #users = new Set<{ report: Report | undefined }>();
+  #link: { commands: RedisConnection; bus: Bus };
+  #closed = false;
+  #failing = false;
+  #sealingKey = randomBytes(32).toString('base64');
+
+  constructor(url: string, keys: string) {
+    this.#url = url;
+    this.#keys = keys;
+    // Channels, unlike keys, are common to all of a Redis's databases.
+    this.#channels = `${keys}${parseAddress(url).db}:`;
+    this.#link = this.#newLink();
+  }
+
+  use(report?: Report): () => Promise<void> {
+    if (this.#closed) this.#link = this.#newLink();
+    this.#closed = false;
+    const user = { report };
+    this.#users.add(user);
+    // So that a wrong address or password is reported at the start, and not by the first client.
+    this.sealingKey().catch(() => {});
+    return async () => {
+      if (!this.#users.delete(user) || this.#users.size > 0) return;
+      this.#closed = true;
+      await Promise.all([this.#link.bus.close(), this.#link.commands.close()]);
+    };
+  }
+
+  async createSession(id: string, fields: SessionFields, limits: StoreLimits): Promise<boolean> {
+    return (await this.#run(scripts.CREATE, id, encodeFields(fields), encodeLimits(limits))) === 1;
+  }
+
+  async readSession(id: string): Promise<SessionFields | undefined> {
+    const fields = await this.#run<string | null>(scripts.READ, id);
+    return fields === null ? undefined : decodeFields(fields);
+  }
+
+  async updateSession(id: string, fields: SessionFields): Promise<void> {
+    await this.#run(scripts.UPDATE, id, encodeFields(fields));
+  }
+
+  async deleteSession(id: string): Promise<void> {
+    await this.#run(scripts.DELETE, id);
+  }
+
+  async append(session: string, stream: string, data: string, last = false): Promise<number | undefined> {
+    return (await this.#run<number | null>(scripts.APPEND, session, stream, data, last ? 'last' : '')) ?? undefined;
+  }
+
+  async follow(session: string, stream: string, after: number, follower: Follower): Promise<Stop | undefined> {
+    const channel = `${this.#channels}follower:${randomUUID()}`;
+    const following = new Following(follower, after, () => this.#run(scripts.TIME_LEFT, session));
+    const unsubscribe = await this.#reported(this.#link.bus.subscribe(channel, following));
+    let replay: scripts.Replay | null = null;
+    try {
+      replay = await this.#run<scripts.Replay | null>(scripts.FOLLOW, session, stream, after, channel);
+    } finally {
+      if (!replay) unsubscribe();
+    }
+    return replay ? following.start(replay, unsubscribe) : undefined;
+  }
+
+  async publish(topic: string, message: string): Promise<boolean> {
+    return (await this.#run(scripts.PUBLISH, topic, this.#channelOf(topic), message)) === 1;
+  }
+
+  subscribe(topic: string, listener: (message?: string) => void): Promise<Stop> {
+    return this.#reported(this.#link.bus.subscribe(this.#channelOf(topic), { hear: listener }));
+  }
+
+  async watch(session: string, topics: readonly string[], maxTopics: number): Promise<boolean> {
+    return (await this.#run(scripts.WATCH, session, maxTopics, ...topics)) === 1;
+  }
+
+  async unwatch(session: string, topics: readonly string[]): Promise<void> {
+    await this.#run(scripts.UNWATCH, session, ...topics);
+  }
+
+  async renewLease(name: string, ms: number): Promise<void> {
+    await this.#run(scripts.RENEW_LEASE, name, ms);
+  }
+
+  async hasLease(name: string): Promise<boolean> {
+    return (await this.#run(scripts.HAS_LEASE, name)) === 1;
+  }
+
+  /** Asked each time, and offering the last one known: if Redis has lost the key, the replicas put it back and still agree. */
+  async sealingKey(): Promise<Uint8Array> {
+    this.#sealingKey = await this.#run<string>(scripts.SEALING_KEY, this.#sealingKey);
+    return Buffer.from(this.#sealingKey, 'base64');
+  }
+
+  #newLink(): { commands: RedisConnection; bus: Bus } {
+    return {
+      commands: new RedisConnection(this.#url),
+      bus: new Bus(this.#url, (key) => this.#run(scripts.COLLECT, key)),
+    };
+  }
+
+  #channelOf(topic: string): string {
+    return `${this.#channels}topic:${topic}`;
+  }
+
+  #run<T>(script: Script, ...args: Argument[]): Promise<T> {
+    return this.#reported(this.#link.commands.evaluate<T>(script, [], [this.#keys, ...args]));
+  }
+
+  /** Clients are told only that the store failed. The operator is told why, once for each run of failures. */
+  async #reported<T>(attempt: Promise<T>): Promise<T> {
+    try {
+      const result = await attempt;
+      this.#failing = false;
+      return result;
+    } catch (error) {
+      if (!this.#failing) for (const { report } of this.#users) report?.(error as Error);
+      this.#failing = this.#users.size > 0;
+      throw error;
+    }
+  }
+}
+
+/** Each value is JSON text within JSON, because Lua's parser would turn `[]` into `{}` and round long numbers. */
+function encodeFields(fields: SessionFields): string {
+  const encoded = Object.entries(fields).map(([name, value]) => [name, JSON.stringify(value)]);
+  return JSON.stringify(Object.fromEntries(encoded));
+}
+
+function decodeFields(text: string): SessionFields {
+  const encoded = Object.entries(JSON.parse(text) as Record<string, string>);
+  return Object.fromEntries(encoded.map(([name, value]) => [name, JSON.parse(value)]));
+}
+
+function encodeLimits(limits: StoreLimits): string {
+  const { maxSessions, sessionIdleMs, maxReplayEvents, maxReplayBytes } = limits;
+  // JSON has no Infinity.
+  const maxTotalReplayBytes = Math.min(limits.maxTotalReplayBytes, Number.MAX_SAFE_INTEGER);
+  return JSON.stringify({ maxSessions, sessionIdleMs, maxReplayEvents, maxReplayBytes, maxTotalReplayBytes });
+}
