@@ -40,13 +40,6 @@ export async function loginOptions({ flags }: TargetInvocation, target: Resolved
   return { auth: savedLogin(typeof server === 'string' ? server : label, flags.config) };
 }
 
-/** The same as plain text, for a command that makes its own requests. */
-export async function savedToken(invocation: TargetInvocation, target: ResolvedTarget): Promise<string | undefined> {
-  const { auth } = await loginOptions(invocation, target);
-  if (typeof auth !== 'object' || !target.url) return undefined;
-  return auth.authorizer({ url: target.url, tls: undefined, signal: invocation.signal }).token();
-}
-
 /** With nobody to ask, the capability is not declared, and a server can do without or say that it cannot. */
 function askingOptions(invocation: TargetInvocation, { label }: ResolvedTarget): ConnectOptions {
   if (!invocation.terminal.isInteractive) return {};

@@ -59,6 +59,7 @@ t.test(
     t.match(await login(env, 'Allow'), { code: 0, stdout: `Logged in to ${url}`, page: { text: /^Logged in/ } });
     t.has(await call('whoami'), { code: 0, stdout: 'ada\n' });
     t.has(await call('whoami', url.replace('http', 'ws')), { code: 0, stdout: 'ada\n' });
+    t.has(await run(['check', url, '--protocol-version', '2026-07-28', '--only', 'jsonrpc'], { env }), { code: 0 });
 
     t.match(await call('write'), {
       code: 4,
