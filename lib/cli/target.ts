@@ -63,8 +63,7 @@ export async function resolveTarget(invocation: TargetInvocation): Promise<Resol
     if (LAUNCHER.test(typed) && operands.length > 1) throw new UsageError(QUOTE_THE_TARGET);
     const parsed = parseTarget(typed);
     const url = 'url' in parsed ? parsed.url : undefined;
-    const label =
-      'url' in parsed ? describeUrl(parsed.url) : describeCommand(parsed.command.replace(/[=?].*/, '…'), parsed.args);
+    const label = 'url' in parsed ? describeUrl(parsed.url) : describeCommand(parsed.command, parsed.args);
     target = { label, server: typed, url, options };
   }
 

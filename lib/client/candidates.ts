@@ -70,7 +70,7 @@ function forCommand(given: Command, { settings, secrets }: Context): Candidate[]
   secrets.addCommand([command.command, ...command.args].slice(command.command.includes('=') ? 0 : 1), command.env);
   const open = async (link: Link): Promise<Transport> =>
     (await import('../transports/stdio/client.ts')).stdioClient(command, link);
-  return [{ transport, label: describeCommand(command.command.replace(/[=?].*/, '…'), command.args), open }];
+  return [{ transport, label: describeCommand(command.command, command.args), open }];
 }
 
 async function forUrl(

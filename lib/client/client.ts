@@ -1,7 +1,6 @@
 /** The client as its caller sees it: the same in both eras, on every transport, and across reconnects. */
 import { McpwireError, messageOf, RpcError } from '../jsonrpc/errors.ts';
 import type { JsonObject } from '../jsonrpc/messages.ts';
-import { METHODS } from '../protocol/methods.ts';
 import type { ProtocolVersion } from '../protocol/revisions.ts';
 import { LOG_LEVELS } from '../protocol/types.ts';
 import type * as mcp from '../protocol/types.ts';
@@ -171,7 +170,7 @@ export class Client {
     try {
       return (await listAll(method, this.#supervisor.era.connection, fetchPage)) as Item[];
     } catch (error) {
-      if (meansEmptyList(error, Boolean(this.capabilities[METHODS.get(method)!.capability!]))) return [];
+      if (meansEmptyList(error, method, this.capabilities)) return [];
       throw failure ?? this.#context.failure(requests.describe(method), error);
     }
   }

@@ -5,6 +5,7 @@
 import { METHOD_NOT_FOUND, RpcError } from '../jsonrpc/errors.ts';
 import { isObject } from '../jsonrpc/messages.ts';
 import type { Id, JsonObject } from '../jsonrpc/messages.ts';
+import { METHODS } from '../protocol/methods.ts';
 import type { CallToolResult, Implementation, ServerCapabilities } from '../protocol/types.ts';
 import type { ServerFacts } from './era.ts';
 
@@ -36,8 +37,9 @@ export function nextCursor({ nextCursor }: JsonObject, seen: ReadonlySet<unknown
 
 /**
  * Servers have tools that they forget to declare, so a list is always asked for. One that was neither declared nor
- * implemented is empty.
+ * implemented is empty, and no capability declares templates.
  */
-export function meansEmptyList(error: unknown, declared: boolean): boolean {
+export function meansEmptyList(error: unknown, method: string, capabilities: ServerCapabilities): boolean {
+  const declared = method !== 'resources/templates/list' && capabilities[METHODS.get(method)!.capability!];
   return !declared && error instanceof RpcError && error.code === METHOD_NOT_FOUND;
 }

@@ -28,7 +28,9 @@ export function describeUrl(url: URL): string {
 /** A command line, with only the argument that names the server. */
 export function describeCommand(command: string, args: readonly string[]): string {
   const named = args.findIndex((argument) => SERVER_NAME.test(argument) && !argument.includes('://'));
-  const shown = named === -1 ? [command] : [command, args[named]];
+  // A mistyped command may be `KEY=secret` or `host/path?key=secret`.
+  const program = command.replace(/[=?].*/s, '…');
+  const shown = named === -1 ? [program] : [program, args[named]];
   return shown.join(' ') + (named < args.length - 1 ? ' …' : '');
 }
 

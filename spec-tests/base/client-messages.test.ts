@@ -190,6 +190,12 @@ t.test('a list is followed through an empty cursor, and ends at a null or repeat
   await t.rejects(endless.listTools(), { code: 'LIMIT_EXCEEDED', message: /10000 pages/ });
 });
 
+t.test('a list that is neither declared nor implemented is empty, and a declared one is an error', async (t) => {
+  const [mcp] = await overSocket(t);
+  t.same(await mcp.listResourceTemplates(), []);
+  await t.rejects(mcp.listPrompts(), { code: -32601 });
+});
+
 t.test('notifications from before the handshake are delivered just after connect', async (t) => {
   const mcp = await connect(scriptedStdio(t, 'early-notification').entry);
   t.teardown(() => mcp.close());

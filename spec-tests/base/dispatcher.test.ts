@@ -1,6 +1,6 @@
 import t from 'tap';
 import { connect, RpcError } from 'mcpwire';
-import { Dispatcher } from '#lib/jsonrpc/dispatcher.ts';
+import { Dispatcher } from '../../dist/jsonrpc/dispatcher.js';
 import { answer } from '../../fixtures/scripted/answers.js';
 
 function dispatcher(options) {

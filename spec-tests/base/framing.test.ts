@@ -2,17 +2,17 @@
 import fc from 'fast-check';
 import t from 'tap';
 import { detectTransport, McpwireError } from 'mcpwire';
-import { parseTarget } from '#lib/client/detect.ts';
-import { faultIn } from '#lib/jsonrpc/messages.ts';
-import { mirroredParameters } from '#lib/protocol/mirrored.ts';
-import { blamesSession, idAtStart, readMessages } from '#lib/transports/leniency.ts';
-import { EventStream } from '#lib/transports/streamable-http/client-stream.ts';
-import { decodeMirrored, encodeMirrored, mediaType, retryAfterMs } from '#lib/wire/header-values.ts';
-import { LineReader } from '#lib/wire/lines.ts';
-import { Secrets } from '#lib/wire/redaction.ts';
-import { sseReader } from '#lib/wire/sse-reader.ts';
-import { formatEvent, KEEP_ALIVE } from '#lib/wire/sse-writer.ts';
-import { excerpt } from '#lib/wire/text.ts';
+import { parseTarget } from '../../dist/client/detect.js';
+import { faultIn } from '../../dist/jsonrpc/messages.js';
+import { mirroredParameters } from '../../dist/protocol/mirrored.js';
+import { blamesSession, idAtStart, readMessages } from '../../dist/transports/leniency.js';
+import { EventStream } from '../../dist/transports/streamable-http/client-stream.js';
+import { decodeMirrored, encodeMirrored, mediaType, retryAfterMs } from '../../dist/wire/header-values.js';
+import { LineReader } from '../../dist/wire/lines.js';
+import { Secrets } from '../../dist/wire/redaction.js';
+import { sseReader } from '../../dist/wire/sse-reader.js';
+import { formatEvent, KEEP_ALIVE } from '../../dist/wire/sse-writer.js';
+import { excerpt } from '../../dist/wire/text.js';
 import { isDeepStrictEqual as same } from 'node:util';
 import { validateHeaderValue } from 'node:http';
 

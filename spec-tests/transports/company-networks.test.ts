@@ -8,7 +8,7 @@ import { join } from 'node:path';
 import { pipeline } from 'node:stream';
 import t from 'tap';
 import { connect } from 'mcpwire';
-import { proxyFor } from '#lib/transports/http/agent.ts';
+import { proxyFor } from '../../dist/transports/http/agent.js';
 import { failure, NETWORK_TRANSPORTS, open, scripted, temporaryFolder } from '../../fixtures/scripted/index.js';
 
 const skip = spawnSync('openssl', ['version']).status !== 0 && 'needs openssl';
@@ -90,7 +90,7 @@ t.test('NO_PROXY exempts hosts, domains and ports', async (t) => {
 });
 
 t.test("the host's global dispatcher is left alone, and a quiet stream has no time limit", async (t) => {
-  const { createAgent } = await import('#lib/transports/http/agent.ts');
+  const { createAgent } = await import('../../dist/transports/http/agent.js');
   const agent = await createAgent(new URL('http://127.0.0.1:1'));
   const options = agent[Object.getOwnPropertySymbols(agent).find(({ description }) => description === 'options')];
   t.has(options, { headersTimeout: 0, bodyTimeout: 0 });

@@ -18,19 +18,9 @@ export default defineCommand({
       const { flags, signal } = invocation;
       const [resources, templates] = await Promise.all([
         flags.templates ? [] : client.listResources({ signal }),
-        flags.json && !flags.templates ? [] : client.listResourceTemplates({ signal }).catch(noTemplates),
+        flags.json && !flags.templates ? [] : client.listResourceTemplates({ signal }),
       ]);
       const what = flags.templates ? 'resource templates' : 'resources';
       return printList(invocation, what, [...resources, ...templates], row, ['cyan', 'dim']);
     }),
 });
-
-/** No capability declares templates, and many servers with resources lack the method. */
-function noTemplates(error: unknown): ResourceTemplate[] {
-  if (error instanceof RpcError && error.code === METHOD_NOT_FOUND) return [];
-  throw error;
-}
-
-function row(item: Resource | ResourceTemplate): string[] {
-  return [String(item.uriTemplate ?? item.uri), item.mimeType ?? '', summaryOf(item) || item.name];
-}
