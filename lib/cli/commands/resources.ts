@@ -1,6 +1,5 @@
 /** `mcpwire resources`: what `read` can be given. A table has the templates too; JSON has one kind or the other. */
-import { RpcError, type Resource, type ResourceTemplate } from '../../index.ts';
-import { METHOD_NOT_FOUND } from '../../jsonrpc/errors.ts';
+import type { Resource, ResourceTemplate } from '../../index.ts';
 import { defineCommand } from '../command.ts';
 import { withClient } from '../connection.ts';
 import { printList, summaryOf } from '../content.ts';
@@ -24,3 +23,7 @@ export default defineCommand({
       return printList(invocation, what, [...resources, ...templates], row, ['cyan', 'dim']);
     }),
 });
+
+function row(item: Resource | ResourceTemplate): string[] {
+  return [String(item.uriTemplate ?? item.uri), item.mimeType ?? '', summaryOf(item) || item.name];
+}
