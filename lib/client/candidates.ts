@@ -86,24 +86,28 @@ async function forUrl(
   }
   secrets.addUrl(url);
   const { Access } = await import('../transports/http/access.ts');
-  const access = new Access({
-    url,
-    headers: typeof settings.headers === 'object' ? { ...headers, ...settings.headers } : headers,
-    askHeaders: typeof settings.headers === 'function' ? settings.headers : undefined,
-    auth: settings.auth,
-    tls: settings.tls,
-    secrets,
-    signal: lifetime.signal,
-    offTheClock: (work) => clock.stopDuring(work),
-    opening: () => context.opening,
-  });
+  // Each URL has its own, because a token is for one endpoint.
+  const accessTo = (url: URL): Access =>
+    new Access({
+      url,
+      headers: typeof settings.headers === 'object' ? { ...headers, ...settings.headers } : headers,
+      askHeaders: typeof settings.headers === 'function' ? settings.headers : undefined,
+      auth: settings.auth,
+      tls: settings.tls,
+      secrets,
+      signal: lifetime.signal,
+      offTheClock: (work) => clock.stopDuring(work),
+      opening: () => context.opening,
+    });
 
-  if ((pinned ?? first) === 'websocket') return [webSocketCandidate(url, access, settings.heartbeatMs)];
+  if ((pinned ?? first) === 'websocket') return [webSocketCandidate(url, accessTo(url), settings.heartbeatMs)];
   if (url.protocol.startsWith('ws'))
     throw new McpwireError('INVALID_TARGET', `The ${pinned} transport needs an http(s) URL.`);
-  if (pinned) return [pinned === 'sse' ? sseCandidate(url, access, Infinity) : streamableCandidate(url, access)];
+  if (pinned)
+    return [pinned === 'sse' ? sseCandidate(url, accessTo(url), Infinity) : streamableCandidate(url, accessTo(url))];
 
   const both = (url: URL, sseFirst: boolean): Candidate[] => {
+    const access = accessTo(url);
     const sse = {
       ...sseCandidate(url, access, FIRST_PATIENCE_MS),
       patient: sseCandidate(url, access, SECOND_PATIENCE_MS),

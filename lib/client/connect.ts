@@ -84,7 +84,8 @@ function local(error: unknown): McpwireError {
 /** Lists the attempts, unless they would only repeat the error. */
 function withAttempts(error: McpwireError, attempts: string[]): McpwireError {
   const { code, message, status, retryAfterMs, cause } = error;
-  if (attempts.every((attempt) => message.includes(attempt.replace(/^.*?, \S+: /, '')))) return error;
+  if (code === 'UNAUTHORIZED' || attempts.every((attempt) => message.includes(attempt.replace(/^.*?, \S+: /, ''))))
+    return error;
   const list = [...new Set(attempts)].map((attempt) => `\n  ${attempt}`).join('');
   return new McpwireError(code, `${message}\nTried:${list}`, { status, retryAfterMs, cause });
 }

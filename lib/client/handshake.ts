@@ -72,14 +72,13 @@ export class Handshake {
     const pinned = this.#context.settings.pinnedRevision;
     if (pinned?.era === 'legacy') return this.#initialize(pinned);
     if (pinned) return this.#modern(await this.#probe(pinned));
-    if (known?.era === 'legacy') return this.#initializeOrElse(known, (error) => error instanceof RpcError);
-
     try {
-      const finding = await this.#probeUntilSilence();
-      if (finding?.discovered) return this.#modern(finding);
-      // A server that was only slow answers the probe late, and then refuses `initialize`.
-      const wasModern = (error: unknown): boolean => isModernError(error) || (!finding && error instanceof RpcError);
-      return await this.#initializeOrElse(finding?.revision ?? newestRevision('legacy'), wasModern);
+      if (known?.era === 'legacy') return await this.#initialize(known);
+    } catch (error) {
+      if (!(error instanceof RpcError)) throw error;
+    }
+    try {
+      return await this.#findEra();
     } catch (error) {
       if (!(error instanceof McpwireError && error.code === 'CONNECTION_LOST')) throw error;
       await this.#connection.close();
@@ -88,12 +87,15 @@ export class Handshake {
     }
   }
 
-  /** After a refusal that `mayBeModern`, probes. The refusal stands if the server is not modern either. */
-  async #initializeOrElse(offer: Revision, mayBeModern: (error: unknown) => boolean): Promise<Era> {
+  async #findEra(): Promise<Era> {
+    let finding: Finding | undefined;
+    await this.#orSilence(this.#probe(newestRevision('modern')).then((found) => (finding = found)));
+    if (finding?.discovered) return this.#modern(finding);
     try {
-      return await this.#initialize(offer);
+      return await this.#initialize(finding?.revision ?? newestRevision('legacy'));
     } catch (error) {
-      const finding = mayBeModern(error) ? await this.#probeUntilSilence(isModernError(error)) : undefined;
+      // A modern server that was only slow has answered the probe by now, or says what it is in refusing this.
+      if (!finding?.discovered && isModernError(error)) finding = await this.#probe(newestRevision('modern'));
       if (!finding?.discovered) throw error;
       return this.#modern(finding);
     }
@@ -114,16 +116,13 @@ export class Handshake {
     return new ModernEra(this.#context, this.#connection, revision, discovered, overHttp);
   }
 
-  /** Undefined after silence. The probe is then left unanswered: a cancellation is one more line to choke on. */
-  #probeUntilSilence(patient = false): Promise<Finding | undefined> {
+  /** After silence the probe is left in flight: a cancellation would be one more line to choke on. */
+  #orSilence(probe: Promise<unknown>): Promise<unknown> {
     return new Promise((resolve, reject) => {
-      const silence = this.#connection.after(patient ? Infinity : SILENCE_MS, () => {
-        this.#note('server/discover', `no answer in ${SILENCE_MS} ms`);
-        resolve(undefined);
+      const silence = this.#connection.after(SILENCE_MS, () => {
+        resolve(this.#note('server/discover', `no answer in ${SILENCE_MS} ms`));
       });
-      void this.#probe(newestRevision('modern'))
-        .then(resolve, reject)
-        .finally(() => silence.clear());
+      void probe.then(resolve, reject).finally(() => silence.clear());
     });
   }
 

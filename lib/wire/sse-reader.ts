@@ -1,4 +1,5 @@
 /** Reads a `text/event-stream` body. An event counts only once it is whole, so a cut in the middle of one loses its id too. */
+import { StringDecoder } from 'node:string_decoder';
 import { createParser } from 'eventsource-parser';
 
 export interface SseEvent {
@@ -20,7 +21,9 @@ const FIELD_NAME_BYTES = 'data: \r'.length;
 
 /** Returns the function to feed with the body's bytes. */
 export function sseReader(maxBytes: number, handlers: SseHandlers): (chunk: Uint8Array) => void {
-  const decoder = new TextDecoder();
+  // A streaming TextDecoder costs more to make than all the rest of a call, and most streams carry one event.
+  const decoder = new StringDecoder();
+  let begun = false;
   let overflowed = false;
 
   function overflow(): void {
@@ -40,6 +43,9 @@ export function sseReader(maxBytes: number, handlers: SseHandlers): (chunk: Uint
   });
 
   return (chunk) => {
-    if (!overflowed) parser.feed(decoder.decode(chunk, { stream: true }));
+    const text = decoder.write(chunk);
+    // The format allows a byte order mark at the start, which the parser would take for part of a field's name.
+    if (!overflowed) parser.feed(begun ? text : text.replace(/^\uFEFF/, ''));
+    begun ||= text !== '';
   };
 }

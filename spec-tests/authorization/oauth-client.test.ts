@@ -271,6 +271,19 @@ t.test('an endpoint under the same resource gets the saved token once it has nam
   t.equal(issuer.at('/token').length, 1);
 });
 
+t.test('a bare host logs in at the path that works, and the token goes to no other', async (t) => {
+  const { issuer, site, auth } = await world(t);
+  for (const provider of [auth(), auth()]) await (await connect(site.origin, { auth: provider })).close();
+  t.same(
+    issuer.at('/token').map(({ params }) => params.resource),
+    [site.url],
+  );
+  t.same(
+    site.at('/').filter(({ headers }) => headers.authorization),
+    [],
+  );
+});
+
 t.test('a discovered URL must be HTTPS, or on loopback when the target is', async (t) => {
   // The rule by itself, which sends nothing.
   const [remote, local] = ['https://mcp.example/mcp', 'http://localhost:1/mcp'];

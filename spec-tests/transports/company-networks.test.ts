@@ -1,44 +1,12 @@
 // Proxies, a private CA and client certificates. The name mcp.test is never looked up: only our proxy hears it.
-import { execFileSync, spawnSync } from 'node:child_process';
-import { once } from 'node:events';
-import { readFileSync } from 'node:fs';
-import { createServer } from 'node:http';
-import { connect as connectTcp } from 'node:net';
-import { join } from 'node:path';
-import { pipeline } from 'node:stream';
+import { execFileSync } from 'node:child_process';
 import t from 'tap';
 import { connect } from 'mcpwire';
 import { proxyFor } from '../../dist/transports/http/agent.js';
-import { failure, NETWORK_TRANSPORTS, open, scripted, temporaryFolder } from '../../fixtures/scripted/index.js';
+import { proxyTo, selfSigned, withoutOpenssl as skip } from '../../fixtures/scripted/company.js';
+import { failure, NETWORK_TRANSPORTS, open, scripted } from '../../fixtures/scripted/index.js';
 
-const skip = spawnSync('openssl', ['version']).status !== 0 && 'needs openssl';
 for (const name of Object.keys(process.env)) if (/_proxy$/i.test(name)) delete process.env[name];
-
-function selfSigned(t) {
-  const [key, cert] = ['key', 'cert'].map((name) => join(temporaryFolder(t), name));
-  const request = 'req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 -subj /CN=mcp.test';
-  const names = ['-addext', 'subjectAltName=DNS:mcp.test,IP:127.0.0.1'];
-  execFileSync('openssl', [...request.split(' '), ...names, '-keyout', key, '-out', cert], { stdio: 'ignore' });
-  return { key: readFileSync(key), cert: readFileSync(cert) };
-}
-
-/** Tunnels every CONNECT to one loopback port, whatever host it names. */
-async function proxyTo(t, port) {
-  const tunnels = [];
-  const proxy = createServer().on('connect', ({ url, headers }, socket) => {
-    tunnels.push({ url, credentials: headers['proxy-authorization'] });
-    socket.write('HTTP/1.1 200 OK\r\n\r\n');
-    pipeline(socket, connectTcp(port, '127.0.0.1'), socket, () => {});
-  });
-  await once(proxy.listen(0, '127.0.0.1'), 'listening');
-  process.env.HTTP_PROXY = process.env.HTTPS_PROXY = `http://user:proxy-secret@127.0.0.1:${proxy.address().port}`;
-  t.teardown(() => {
-    delete process.env.HTTP_PROXY;
-    delete process.env.HTTPS_PROXY;
-    proxy.close();
-  });
-  return tunnels;
-}
 
 for (const transport of NETWORK_TRANSPORTS) {
   t.test(

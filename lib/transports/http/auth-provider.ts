@@ -2,7 +2,7 @@
 import type { TlsOptions } from './agent.ts';
 
 export interface AuthProvider {
-  /** Called once for each `connect`. `url` is the target as given, `ws:` and `wss:` included. */
+  /** Called once for each URL that a `connect` may try, `ws:` and `wss:` included. */
   authorizer(target: { url: URL; tls: TlsOptions | undefined; signal: AbortSignal }): Authorizer;
 }
 
