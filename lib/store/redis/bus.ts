@@ -13,7 +13,7 @@ import { RedisConnection } from './connection.ts';
 /** A connection that only listens would never notice that the other end has vanished. */
 const PING_MS = 5000;
 const RETRY_MS = 250;
-const PATIENCE_MS = 10_000;
+const PATIENCE_MS = 5000;
 
 export interface Subscriber {
   /** With no message: the channel works again, and some may have been missed. */
@@ -67,6 +67,10 @@ export class Bus {
       throw error;
     }
     return () => this.#leave(channel, subscriber);
+  }
+
+  reconnect(): void {
+    this.#connection.hangUp();
   }
 
   close(): Promise<void> {

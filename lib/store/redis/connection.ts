@@ -14,6 +14,8 @@ import type { Address } from './address.ts';
 
 /** For connecting, and for each reply. */
 const TIMEOUT_MS = 5000;
+/** Firewalls and NATs forget a connection that is idle for minutes. */
+const KEEP_ALIVE_MS = 30_000;
 
 export type Argument = string | number | Buffer;
 
@@ -22,6 +24,8 @@ export interface ConnectionEvents {
   message?(channel: string, text: string): void;
   /** A working socket has ended, and its subscriptions with it. Not called for `close`. */
   lost?(): void;
+  /** Redis has turned read-only. After a failover the old primary stays up, while its name leads to the new one. */
+  demoted?(): void;
 }
 
 /** A Lua script, which Redis runs with nothing in between. Its text is sent once per socket. */
@@ -55,8 +59,9 @@ export class RedisConnection {
     if (this.#closed) throw this.#failure('the connection has been closed');
     const reply = (this.#client ??= this.#dial()).then((redis) =>
       command(redis).catch((error: Error) => {
-        // After a failover the old primary stays up, read-only, while its name already leads to the new one.
-        if (error.name !== 'ReplyError' || error.message.includes('READONLY')) this.#drop(redis);
+        const demoted = redis === this.#connected && error.message.includes('READONLY');
+        if (demoted || error.name !== 'ReplyError') this.#drop(redis);
+        if (demoted) this.#events.demoted?.();
         throw this.#failure(error);
       }),
     );
@@ -80,6 +85,11 @@ export class RedisConnection {
   async close(): Promise<void> {
     this.#closed = true;
     await Promise.allSettled(this.#underway);
+    this.hangUp();
+  }
+
+  /** Ends the socket as if it had broken. */
+  hangUp(): void {
     if (this.#connected) this.#drop(this.#connected);
   }
 
@@ -91,11 +101,13 @@ export class RedisConnection {
       family: 0,
       tls: secure ? { servername: isIP(address.host) ? undefined : address.host } : undefined,
       protocol: 2,
+      connectionName: `mcpwire-${process.pid}`,
       lazyConnect: true,
       retryStrategy: () => null,
       enableOfflineQueue: false,
       // It would wait for as long as Redis takes to load its data. Without it, commands are refused meanwhile.
       enableReadyCheck: false,
+      keepAlive: KEEP_ALIVE_MS,
       connectTimeout: TIMEOUT_MS,
       commandTimeout: TIMEOUT_MS,
     });

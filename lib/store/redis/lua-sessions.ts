@@ -44,11 +44,15 @@ local function pair(first, second)
   return #first .. ':' .. first .. ':' .. second
 end
 
-local function pairedWith(index, first)
-  local start = pair(first, '')
-  -- No UTF-8 text holds the byte 255.
-  local found = redis.call('ZRANGEBYLEX', index, '[' .. start, '(' .. start .. string.char(255))
-  for i, member in ipairs(found) do found[i] = member:sub(#start + 1) end
+-- The bounds of those pairs, from a second text on. No UTF-8 text holds the byte 255.
+local function bounds(first, from)
+  return '[' .. pair(first, from), '(' .. pair(first, string.char(255))
+end
+
+local function pairedWith(index, first, from, count)
+  local lower, upper = bounds(first, from or '')
+  local found = redis.call('ZRANGEBYLEX', index, lower, upper, 'LIMIT', 0, count or -1)
+  for i, member in ipairs(found) do found[i] = member:sub(#pair(first, '') + 1) end
   return found
 end
 

@@ -67,12 +67,17 @@ export const TIME_LEFT = new Script(`${SESSIONS}
 return redis.call('PTTL', keyOf(ARGV[2]))
 `);
 
+export type Published = [heard: 0 | 1, nextWatcher?: string];
+
+/** A thousand watchers at a time, so that Redis serves others in between. Subscribers hear with the first thousand. */
 export const PUBLISH = new Script(`${SESSIONS}${LOG}
-local topic, channel, message = ARGV[2], ARGV[3], ARGV[4]
-for _, id in ipairs(pairedWith(WATCHERS, topic)) do
+local topic, channel, message, from = ARGV[2], ARGV[3], ARGV[4], ARGV[5]
+local watchers = pairedWith(WATCHERS, topic, from, 1001)
+for i = 1, math.min(#watchers, 1000) do
+  local id = watchers[i]
   if not append(id, '${STANDING_STREAM}', message, false) and not exists(id) then forget(id) end
 end
-return send(channel, message) and 1 or 0
+return { from == '' and send(channel, message) and 1 or 0, watchers[1001] }
 `);
 
 export const COLLECT = new Script(`
@@ -89,8 +94,7 @@ local added = {}
 for i = 4, #ARGV do
   if not redis.call('ZSCORE', WATCHES, pair(id, ARGV[i])) then added[#added + 1] = ARGV[i] end
 end
-local start = pair(id, '')
-if redis.call('ZLEXCOUNT', WATCHES, '[' .. start, '(' .. start .. string.char(255)) + #added > maxTopics then return 0 end
+if redis.call('ZLEXCOUNT', WATCHES, bounds(id, '')) + #added > maxTopics then return 0 end
 for _, topic in ipairs(added) do
   redis.call('ZADD', WATCHES, 0, pair(id, topic))
   redis.call('ZADD', WATCHERS, 0, pair(topic, id))

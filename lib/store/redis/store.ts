@@ -99,7 +99,11 @@ class RedisStore implements Store {
   }
 
   async publish(topic: string, message: string): Promise<boolean> {
-    return (await this.#run(scripts.PUBLISH, topic, this.#channelOf(topic), message)) === 1;
+    const publishFrom = (watcher: string): Promise<scripts.Published> =>
+      this.#run(scripts.PUBLISH, topic, this.#channelOf(topic), message, watcher);
+    const [heard, second] = await publishFrom('');
+    for (let next = second; next !== undefined;) [, next] = await publishFrom(next);
+    return heard === 1;
   }
 
   subscribe(topic: string, listener: (message?: string) => void): Promise<Stop> {
@@ -129,10 +133,9 @@ class RedisStore implements Store {
   }
 
   #newLink(): { commands: RedisConnection; bus: Bus } {
-    return {
-      commands: new RedisConnection(this.#url),
-      bus: new Bus(this.#url, (key) => this.#run(scripts.COLLECT, key)),
-    };
+    const bus = new Bus(this.#url, (key) => this.#run(scripts.COLLECT, key));
+    // The new primary does not count the old one's subscribers, and so would take every follower for gone.
+    return { bus, commands: new RedisConnection(this.#url, { demoted: () => bus.reconnect() }) };
   }
 
   #channelOf(topic: string): string {

@@ -1,0 +1,18 @@
+// The store contract and the rules for replicas, as on the memory store, with a real Redis between two stores.
+import { randomUUID } from 'node:crypto';
+import t from 'tap';
+import { redisStore } from 'mcpwire/redis';
+import { redisMissing, startRedis } from '../../fixtures/redis.js';
+import { replicaRules } from '../../fixtures/server/replica-rules.js';
+import { storeContract } from '../../fixtures/server/store-contract.js';
+
+await t.test('the Redis store keeps the contract', { skip: redisMissing }, async (t) => {
+  const { url, close } = await startRedis();
+  t.teardown(close);
+  function open() {
+    const prefix = randomUUID();
+    return [redisStore({ url, prefix }), redisStore({ url, prefix })];
+  }
+  storeContract(t, open);
+  replicaRules(t, open);
+});
