@@ -111,7 +111,7 @@ export class Bus {
 
   #deliver(channel: Channel, message: string | null): void {
     if (message === null) this.#noteGap(channel);
-    else for (const subscriber of [...channel.subscribers]) subscriber.hear(message);
+    else for (const subscriber of channel.subscribers) subscriber.hear(message);
   }
 
   #noteGap(channel: Channel): void {
@@ -120,7 +120,7 @@ export class Bus {
   }
 
   #recoverSoon(since: number): void {
-    this.#retry ??= setTimeout(() => void this.#recover(since), RETRY_MS).unref();
+    this.#retry ??= setTimeout(() => void this.#recover(since), RETRY_MS);
   }
 
   async #recover(since: number): Promise<void> {
