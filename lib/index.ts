@@ -1,16 +1,58 @@
 /** `mcpwire`: the client. */
 export { Client } from './client/client.ts';
 export { connect } from './client/connect.ts';
-export { detectTransport } from './client/detect.ts';
-export { McpwireError, RpcError } from './jsonrpc/errors.ts';
+export { detectTransport, type TransportName } from './client/detect.ts';
+export { McpwireError, RpcError, type ErrorCode as McpwireErrorCode, type Outcome } from './jsonrpc/errors.ts';
 
-export type { TransportName } from './client/detect.ts';
-export type * from './client/options.ts';
-export type { ErrorCode, Outcome } from './jsonrpc/errors.ts';
-export type { Message, Notification, Request, Response } from './jsonrpc/messages.ts';
-export type * from './jsonrpc/transport.ts';
-export type { ProtocolVersion } from './protocol/revisions.ts';
-export type * from './protocol/types.ts';
+export type {
+  AskContext,
+  Backoff as ReconnectOptions,
+  CallOptions,
+  ClientEvents,
+  ClientState,
+  ConnectOptions,
+  RequestOptions,
+  ServerEntry,
+  Target,
+  Warning,
+} from './client/options.ts';
 export type { TlsOptions } from './transports/http/agent.ts';
 export type { AuthProvider } from './transports/http/auth-provider.ts';
 export type { WireEvent } from './wire/events.ts';
+
+// For a custom transport.
+export type {
+  Message as JsonRpcMessage,
+  Notification as JsonRpcNotification,
+  Request as JsonRpcRequest,
+  Response as JsonRpcResponse,
+} from './jsonrpc/messages.ts';
+export type { Exchange, Receive, Transport } from './jsonrpc/transport.ts';
+
+export type { ProtocolVersion } from './protocol/revisions.ts';
+export type {
+  CallToolResult,
+  ClientCapabilities,
+  Completion,
+  CompletionReference,
+  Content,
+  ElicitRequest,
+  ElicitResult,
+  GetPromptResult,
+  Implementation,
+  LogLevel,
+  ObjectSchema,
+  Progress,
+  Prompt,
+  PromptArgument,
+  ReadResourceResult,
+  Resource,
+  ResourceContents,
+  ResourceTemplate,
+  Root,
+  SampleRequest,
+  SampleResult,
+  ServerCapabilities,
+  Tool,
+  ToolAnnotations,
+} from './protocol/types.ts';

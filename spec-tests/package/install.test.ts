@@ -1,0 +1,50 @@
+// The package as a user gets it: packed, and installed outside the checkout.
+import { execFile } from 'node:child_process';
+import { cpSync, lstatSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { join, resolve } from 'node:path';
+import { promisify } from 'node:util';
+import t from 'tap';
+import { temporaryFolder } from '../../fixtures/scripted/index.js';
+
+const run = async (cwd, command, ...args) => (await promisify(execFile)(command, args, { cwd })).stdout;
+const bin = (name) => resolve('node_modules/.bin', name);
+
+t.test('the tarball installs in at most 8 MB, passes publint and attw, and its command runs', async (t) => {
+  const [source, project] = [temporaryFolder(t), temporaryFolder(t)];
+  // Packed from a copy with no scripts, since a rebuild here would pull dist/ from under the other tests.
+  const { scripts: _, ...manifest } = JSON.parse(readFileSync('package.json', 'utf8'));
+  writeFileSync(join(source, 'package.json'), JSON.stringify(manifest));
+  for (const name of ['dist', 'CHANGELOG.md', 'README.md', 'LICENSE'])
+    cpSync(name, join(source, name), { recursive: true });
+  const tarball = join(source, (await run(source, 'npm', 'pack', '--silent')).trim());
+
+  writeFileSync(join(project, 'package.json'), '{ "type": "module" }');
+  await run(project, 'npm', 'install', '--prefer-offline', '--no-audit', '--no-fund', tarball);
+  const modules = join(project, 'node_modules');
+  const bytes = readdirSync(modules, { recursive: true }).reduce(
+    (sum, file) => sum + lstatSync(join(modules, file)).size,
+    0,
+  );
+  t.ok(bytes <= 8 * 2 ** 20, `${(bytes / 2 ** 20).toFixed(2)} MB`);
+
+  cpSync('docs/examples/notes-server.js', join(project, 'server.js'));
+  const mcpwire = join(modules, '.bin/mcpwire');
+  t.equal(await run(project, mcpwire, 'call', 'node server.js', 'echo', 'message=packed'), 'packed\n');
+  t.match(await run(project, bin('publint'), '--strict', tarball), 'All good');
+  await t.resolves(run(project, bin('attw'), tarball, '--profile', 'esm-only', '--no-definitely-typed'));
+
+  const declarations = readdirSync('dist', { recursive: true }).filter((file) => file.endsWith('.d.ts'));
+  t.same(
+    declarations.filter((file) => /['"](ws|execa)['"]/.test(readFileSync(join('dist', file), 'utf8'))),
+    [],
+  );
+});
+
+t.test('the tour of npm start reaches all four transports, checks the example, and exits 0', async (t) => {
+  const output = await run('.', process.execPath, 'fixtures/start.js');
+  t.match(output, /over stdio.*over streamable-http.*over sse.*over websocket.*Passed\. 0 fail/s);
+  t.match(
+    await run('.', process.execPath, 'fixtures/start.js', 'tools', 'node docs/examples/notes-server.js'),
+    'add_note',
+  );
+});

@@ -1,0 +1,78 @@
+// The shape of lib/: who may import whom, and what importing an entry loads.
+import { execFileSync } from 'node:child_process';
+import { readdirSync, readFileSync } from 'node:fs';
+import { dirname, join } from 'node:path';
+import t from 'tap';
+import { MCPWIRE } from '../../dist/version.js';
+
+const FOUNDATIONS = ['jsonrpc/', 'wire/', 'protocol/', 'version.ts'];
+const HTTP_PLUMBING = ['transports/http/agent.ts', 'transports/http/send.ts'];
+const sharedByTransports = (path) => /^transports\/(http\/|[^/]+$)/.test(path);
+
+/** What each folder may import besides itself. The first row that matches a file applies. */
+const MAY_IMPORT = [
+  ['jsonrpc/', []],
+  ['wire/', []],
+  ['protocol/', ['jsonrpc/']],
+  ['store/redis/', ['store/', 'jsonrpc/errors.ts', 'wire/']],
+  ['store/', []],
+  ['transports/', [...FOUNDATIONS, 'store/contract.ts', sharedByTransports]],
+  ['client/candidates.ts', [...FOUNDATIONS, 'client/', 'transports/']],
+  ['client/', [...FOUNDATIONS, 'transports/link.ts', 'transports/http/auth-provider.ts', 'transports/http/agent.ts']],
+  ['server/handler.ts', [...FOUNDATIONS, 'server/', 'store/', 'transports/']],
+  ['server/stdio.ts', [...FOUNDATIONS, 'server/', 'store/', 'transports/']],
+  ['server/', [...FOUNDATIONS, 'store/']],
+  ['auth/', [...FOUNDATIONS, 'transports/http/']],
+  ['agent/', ['index.ts', 'wire/']],
+  ['mailbox/', ['index.ts', 'server/index.ts', 'auth/', 'store/', 'version.ts', 'jsonrpc/errors.ts', 'wire/']],
+  [
+    'check/',
+    ['wire/', 'version.ts', 'jsonrpc/errors.ts', 'client/detect.ts', 'transports/stdio/process.ts', ...HTTP_PLUMBING],
+  ],
+];
+
+t.test('each folder of lib imports only in its own directions', async (t) => {
+  const files = readdirSync('lib', { recursive: true }).filter((file) => file.endsWith('.ts'));
+  const breaches = files.flatMap((file) => {
+    const [folder, allowed] = MAY_IMPORT.find(([folder]) => file.startsWith(folder)) ?? [];
+    if (!folder) return [];
+    const own = folder === 'transports/' ? `${dirname(file)}/` : folder;
+    const permitted = (path) =>
+      (own !== 'transports/' && path.startsWith(own)) ||
+      allowed.some((rule) => (typeof rule === 'function' ? rule(path) : path.startsWith(rule)));
+    return [...readFileSync(join('lib', file), 'utf8').matchAll(/(?:from |import\()'(\.[^']+)'/g)]
+      .map(([, specifier]) => join(dirname(file), specifier))
+      .filter((path) => !permitted(path))
+      .map((path) => `${file} imports ${path}`);
+  });
+  t.ok(files.length > 100);
+  t.same(breaches, []);
+});
+
+const manifest = JSON.parse(readFileSync('package.json', 'utf8'));
+const entries = Object.entries(manifest.exports).filter(([, file]) => file.endsWith('.js'));
+
+t.test('importing an entry loads no heavy library and no other entry, and require works too', async (t) => {
+  for (const [subpath, file] of entries) {
+    const program = `
+      const session = new (require('node:inspector').Session)();
+      session.connect();
+      session.on('Debugger.scriptParsed', ({ params }) => console.log(params.url));
+      require('mcpwire${subpath.slice(1)}');
+      session.post('Debugger.enable');`;
+    const loaded = execFileSync(process.execPath, ['-e', program], { encoding: 'utf8', stdio: 'pipe' });
+    const others = entries.filter(([other]) => other !== subpath && !(subpath === './agent' && other === '.'));
+    t.match(loaded, file.slice(1), subpath);
+    t.notMatch(loaded, /node_modules\/(undici|execa|ws|ajv|ioredis|eventsource-parser|node-sqlite3-wasm)\//, subpath);
+    t.same(
+      others.filter(([, other]) => loaded.includes(other.slice(1))),
+      [],
+      subpath,
+    );
+  }
+});
+
+t.test('the library names itself with the version of its package, which depends on no MCP SDK', async (t) => {
+  t.same(MCPWIRE, { name: manifest.name, version: manifest.version });
+  t.notMatch(readFileSync('package-lock.json', 'utf8'), /modelcontextprotocol|json-?rpc/i);
+});
