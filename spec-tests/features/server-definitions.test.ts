@@ -280,7 +280,7 @@ t.test('whatever text a frame holds, it is read as a message or refused, and its
 t.test('importing the server loads no validator, no ws and no uuid', (t) => {
   const script = `
     import { createRequire, register } from 'node:module';
-    register('data:text/javascript,export const resolve = (s, c, next) => /^(ajv|ws|uuid|undici|execa)/.test(s) ? Promise.reject(Error(s)) : next(s, c)');
+    register('data:text/javascript,export const resolve = (s, c, next) => { if (/^(ajv|ws|uuid|undici|execa)/.test(s)) throw Error(s); return next(s, c) }');
     (await import('mcpwire/server')).createServer({ name: 'a', version: '1' }).tool('t', {}, () => '');
     console.log(Object.keys(createRequire(import.meta.url).cache).length);`;
   t.equal(execFileSync(process.execPath, ['--input-type=module', '-e', script], { encoding: 'utf8' }), '0\n');
