@@ -36,7 +36,7 @@ export interface MailStore {
   idOf(key: string): Promise<string | undefined>;
   /** An inbox's oldest messages: as many as fit both limits, but always the first. */
   oldest(agent: string, limit: number, maxBytes: number): Promise<Message[]>;
-  /** Resolves to how many of the ids were in this inbox. */
+  /** Takes 1 to 1,000 ids, and resolves to how many of them were in this inbox. */
   remove(agent: string, ids: readonly string[]): Promise<number>;
   close(): Promise<void>;
 }
@@ -58,7 +58,7 @@ export function storedKey(sender: string, key: string): string {
     .slice(0, 32);
 }
 
-export function unknownFormat(place: string, found: unknown, known: number): Error {
+export function unknownFormat(place: string, found: unknown, known: number | string): Error {
   return new Error(
     `${place} has format version ${String(found)}, and this release reads version ${known}. Upgrade mcpwire.`,
   );

@@ -49,7 +49,12 @@ async function openStorage({ flags: { data, redis } }: Call): Promise<Storage> {
   if (data !== undefined && redis !== undefined) throw new UsageError('Give either --data or --redis, not both.');
   // An unset shell variable must not turn into the working directory, or into some other mailbox.
   if (data === '' || redis === '') throw new UsageError(`The value of ${data === '' ? '--data' : '--redis'} is empty.`);
-  if (redis !== undefined) throw new UsageError('Mail cannot be kept in Redis yet.');
+  if (redis !== undefined) {
+    const { openRedisStorage } = await import('../../mailbox/redis/storage.ts');
+    return openRedisStorage(redis).catch((error: unknown) => {
+      throw error instanceof TypeError ? new UsageError(error.message) : error;
+    });
+  }
   const { defaultFolder, folderStorage } = await import('../../mailbox/folder/storage.ts');
   return folderStorage(data ?? defaultFolder());
 }

@@ -1,0 +1,71 @@
+/**
+ * Agents in Redis.
+ *
+ * A revocation leaves a notice, and each replica polls for notices. A published message would be sooner, but a replica
+ * whose subscription had silently died would go on honouring the token.
+ */
+import { randomUUID } from 'node:crypto';
+import type { AgentRecord, AgentStore } from '../../auth/index.ts';
+import { Script } from '../../store/redis/connection.ts';
+import type { RedisConnection } from '../../store/redis/connection.ts';
+import { KEYS } from './keys.ts';
+
+const POLL_MS = 200;
+const NOTICES_KEPT = 64;
+
+const REMOVE = new Script(`
+  local agents, revoked = KEYS[1], KEYS[2]
+  local name, notice = ARGV[1], ARGV[2]
+  if redis.call('HDEL', agents, name) == 0 then return 0 end
+  redis.call('LPUSH', revoked, notice)
+  redis.call('LTRIM', revoked, 0, ${NOTICES_KEPT - 1})
+  return 1
+`);
+
+export function redisAgentStore(connection: RedisConnection): AgentStore {
+  return {
+    async add(record) {
+      return (await connection.run((redis) => redis.hsetnx(KEYS.agents, record.name, JSON.stringify(record)))) === 1;
+    },
+    async get(name) {
+      const json = await connection.run((redis) => redis.hget(KEYS.agents, name));
+      return json === null ? undefined : (JSON.parse(json) as AgentRecord);
+    },
+    async remove(name) {
+      return (await connection.evaluate(REMOVE, [KEYS.agents, KEYS.revoked], [name, `${randomUUID()} ${name}`])) === 1;
+    },
+    names: () => connection.run((redis) => redis.hkeys(KEYS.agents)),
+    watch: (onRemoved) => watchNotices(connection, onRemoved),
+  };
+}
+
+function watchNotices(connection: RedisConnection, onRemoved: (name?: string) => void): () => void {
+  let newest: string | undefined;
+  let failing = false;
+  let timer: NodeJS.Timeout | undefined;
+
+  function take(notices: string[]): void {
+    const fresh = notices[0] === newest ? 0 : notices.indexOf(newest ?? '');
+    // When the last notice seen is no longer there, others may have gone unseen.
+    if (failing || fresh === -1) onRemoved();
+    else for (const notice of notices.slice(0, fresh)) onRemoved(notice.split(' ')[1]);
+    newest = notices[0];
+    failing = false;
+  }
+
+  function fail(): void {
+    if (!failing) onRemoved();
+    failing = true;
+  }
+
+  async function poll(): Promise<void> {
+    await connection.run((redis) => redis.lrange(KEYS.revoked, 0, -1)).then(take, fail);
+    timer?.refresh();
+  }
+
+  timer = setTimeout(() => void poll(), POLL_MS).unref();
+  return () => {
+    clearTimeout(timer);
+    timer = undefined;
+  };
+}

@@ -1,0 +1,102 @@
+import { readFileSync } from 'node:fs';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { Redis } from 'ioredis';
+import t from 'tap';
+import { run } from '../../fixtures/cli/run.js';
+import { killRun } from '../../fixtures/mailbox/kill-run.js';
+import { addAgents, connectAgent, openStorage, startMailbox } from '../../fixtures/mailbox/run.js';
+import { holdsSample } from '../../fixtures/mailbox/sample.js';
+import { DURABLE, redisMissing, startRedis } from '../../fixtures/redis.js';
+
+const needsRedis = { skip: redisMissing };
+
+async function setUp(t, settings = DURABLE) {
+  const redis = await startRedis(settings);
+  t.teardown(redis.close);
+  const where = ['--redis', redis.url];
+  async function command(...words) {
+    const client = new Redis(redis.url);
+    return client.call(...words).finally(() => client.disconnect());
+  }
+  /** A server with one agent, who writes to itself. */
+  async function serve() {
+    const { ann: token } = await addAgents(where, ['ann']);
+    const server = await startMailbox(where);
+    const ann = await connectAgent(server.url, token);
+    t.teardown(() => ann.close().then(server.kill));
+    return { server, ann };
+  }
+  return { redis, where, command, serve };
+}
+
+t.test(
+  'messages sent across repeated kill -9 each arrive once and in order, on two replicas',
+  needsRedis,
+  async (t) => {
+    const outcome = await killRun((await setUp(t)).where, { replicas: 2, messages: 400, kills: 3 });
+    t.has(outcome, { sent: 400, arrived: 400, kills: 3 });
+    t.strictSame(outcome.faults, []);
+    t.ok(outcome.repeats > 0, 'the kills did break calls');
+  },
+);
+
+t.test('on a Redis without persistence the mailbox warns at start, and serves', needsRedis, async (t) => {
+  const { server, ann } = await (await setUp(t, {})).serve();
+  const id = await ann.send('ann', 'hello');
+  t.has(await ann.fetch(), [{ id }]);
+  t.match((await server.stop()).stderr, /^warning: .*no append-only persistence.*appendonly yes/);
+});
+
+t.test('each setting of Redis that puts mail at risk is warned of', needsRedis, async (t) => {
+  const { where, command } = await setUp(t);
+  async function warningsAfter(...words) {
+    await command(...words);
+    const storage = await openStorage(where);
+    const warnings = [];
+    await storage.openMail((text) => warnings.push(text)).finally(storage.close);
+    return warnings.join('\n');
+  }
+  t.equal(await warningsAfter('PING'), '');
+  t.match(await warningsAfter('CONFIG', 'SET', 'appendfsync', 'everysec'), /replies before it syncs/);
+  t.match(await warningsAfter('CONFIG', 'SET', 'maxmemory', '1gb', 'maxmemory-policy', 'allkeys-lru'), /evicts keys/);
+  t.match(await warningsAfter('ACL', 'SETUSER', 'default', '-config'), /does not show its persistence settings/);
+});
+
+t.test('mail and keys outlive kill -9 of Redis, and service resumes by itself', needsRedis, async (t) => {
+  const { redis, where, serve, command } = await setUp(t);
+  const { ann } = await serve();
+  const id = await ann.send('ann', 'kept', { key: 'k' });
+  await redis.kill();
+  while ((await ann.send('ann', 'refused').then(t.fail, (error) => error)).status !== 503) await sleep(50);
+  t.match(await run(['mailbox', 'list', ...where]), { code: 1, stderr: /Redis at 127.0.0.1:\d+ failed/ });
+
+  await redis.restart();
+  t.equal(await ann.send('ann', 'kept', { key: 'k' }), id);
+  t.strictSame(
+    (await ann.fetch()).map(({ body }) => body),
+    ['kept'],
+  );
+  const [key] = await command('KEYS', 'mcpwire:mailbox:v1:key:*');
+  t.ok((await command('TTL', key)) > 24 * 3600, 'a key expires, but not within a day');
+});
+
+t.test('a Redis that is full fails the send whole, and acknowledging gives its memory back', needsRedis, async (t) => {
+  const { serve, command } = await setUp(t);
+  const { ann } = await serve();
+  const id = await ann.send('ann', 'kept');
+  await command('CONFIG', 'SET', 'maxmemory', '1');
+  await t.rejects(ann.send('ann', 'refused', { key: 'k' }), { message: /OOM/ });
+  t.has(await ann.fetch(), { length: 1, 0: { id } });
+  t.equal(await ann.ack([{ id }]), 1);
+  t.strictSame((await command('KEYS', 'mcpwire:mailbox:v1:*')).sort(), ['mcpwire:mailbox:v1:agents']);
+});
+
+t.test('the sample of the mailbox in Redis, format version 1, opens whole', needsRedis, async (t) => {
+  const { where, command } = await setUp(t);
+  for (const words of JSON.parse(readFileSync('fixtures/samples/mailbox-redis-v1.json', 'utf8')))
+    await command(...words);
+  await holdsSample(t, where, 'fixtures/samples/mailbox-redis-v1.expected.json');
+
+  await command('SET', 'mcpwire:mailbox:format', '2');
+  t.match(await run(['mailbox', 'list', ...where]), { code: 1, stderr: /format version 2.*Upgrade mcpwire/ });
+});
