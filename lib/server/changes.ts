@@ -2,12 +2,15 @@
  * Change notifications. A change is published on the store's bus under a topic, and whoever watches that topic, on any
  * replica and in either era, passes it on to its client.
  */
+import { setTimeout as sleep } from 'node:timers/promises';
 import { INVALID_PARAMS, RpcError } from '../jsonrpc/errors.ts';
 import type { Topic } from '../protocol/serving.ts';
 import type { Store } from '../store/contract.ts';
 
 export const LISTS = ['tools', 'prompts', 'resources'] as const;
 export type List = (typeof LISTS)[number];
+
+const REPUBLISH_MS = 1000;
 
 export function listTopic(list: List): Topic {
   return { name: list, notification: { jsonrpc: '2.0', method: `notifications/${list}/list_changed` } };
@@ -29,6 +32,8 @@ export function tooManySubscriptions(max: number): RpcError {
 export class Publisher {
   readonly #stores: Store[] = [];
   readonly #changedLists = new Set<List>();
+  /** By store and topic, the changes that failed to be published. Sessions outlive an outage, and must still hear. */
+  readonly #unpublished = new Map<Store, Map<string, string>>();
   readonly #report: (error: unknown) => void;
 
   constructor(report: (error: unknown) => void) {
@@ -43,7 +48,9 @@ export class Publisher {
   /** Never rejects: the change has happened, and its author may well not be waiting. */
   async publish({ name, notification }: Topic): Promise<void> {
     const message = JSON.stringify(notification);
-    await Promise.all([...new Set(this.#stores)].map((store) => store.publish(name, message).catch(this.#report)));
+    const publishTo = (store: Store): Promise<unknown> =>
+      store.publish(name, message).catch((error: unknown) => this.#keep(store, name, message, error));
+    await Promise.all([...new Set(this.#stores)].map(publishTo));
   }
 
   /** Changes that are made together are announced once. */
@@ -54,5 +61,29 @@ export class Publisher {
       this.#changedLists.delete(list);
       void this.publish(listTopic(list));
     });
+  }
+
+  #keep(store: Store, name: string, message: string, error: unknown): void {
+    if (this.#unpublished.get(store)?.set(name, message)) return;
+    const changes = new Map([[name, message]]);
+    this.#unpublished.set(store, changes);
+    void this.#republish(store, changes);
+    this.#report(error);
+  }
+
+  async #republish(store: Store, changes: Map<string, string>): Promise<void> {
+    while (changes.size > 0 && this.#stores.includes(store)) {
+      await sleep(REPUBLISH_MS, undefined, { ref: false });
+      for (const [name, message] of changes) {
+        changes.delete(name);
+        try {
+          await store.publish(name, message);
+        } catch {
+          changes.set(name, message);
+          break;
+        }
+      }
+    }
+    this.#unpublished.delete(store);
   }
 }
