@@ -20,6 +20,8 @@ export interface Revision {
   readonly badArguments: 'error' | 'result';
   /** The error code for a resource that does not exist. */
   readonly unknownResource: number;
+  /** The error code for a question that the client has not declared it can answer. */
+  readonly missingCapability: number;
   /** An error's id when the id at fault could not be read: null as in plain JSON-RPC, or left out. */
   readonly unreadId: null | undefined;
 }
@@ -34,6 +36,7 @@ const V2024_11_05: Revision = {
   structured: 'object',
   badArguments: 'error',
   unknownResource: -32002,
+  missingCapability: -32600,
   unreadId: null,
 };
 
@@ -68,6 +71,7 @@ const V2026_07_28: Revision = {
   primedStreams: false,
   structured: 'any',
   unknownResource: -32602,
+  missingCapability: -32021,
 };
 
 /** Newest first. */

@@ -2,7 +2,7 @@
 import type { Request } from '../jsonrpc/messages.ts';
 import { invalidParam } from '../protocol/envelope.ts';
 import type { Principal } from '../protocol/principal.ts';
-import type { Topic } from '../protocol/serving.ts';
+import type { Topic } from '../protocol/server-seam.ts';
 import type { Implementation, ServerCapabilities } from '../protocol/types.ts';
 import { Publisher, resourceTopic } from './changes.ts';
 import type { List } from './changes.ts';
@@ -55,7 +55,8 @@ export class Catalog implements Server {
     this.instructions = instructions;
     this.pageSize = pageSize;
     this.ttlMs = ttlMs;
-    this.report = (error) => onError?.(error);
+    // A failure of `onError` itself has nowhere left to go, and must not take the server down.
+    this.report = (error) => void new Promise((resolve) => resolve(onError?.(error))).catch(() => {});
   }
 
   tool(name: string, definition: ToolDefinition, handler: Handler<never, ToolReturn>): Registration {

@@ -4,7 +4,7 @@
  */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { INVALID_PARAMS, RpcError } from '../jsonrpc/errors.ts';
-import type { Topic } from '../protocol/serving.ts';
+import type { Topic } from '../protocol/server-seam.ts';
 import type { Store } from '../store/contract.ts';
 
 export const LISTS = ['tools', 'prompts', 'resources'] as const;

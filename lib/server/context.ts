@@ -8,30 +8,23 @@ import type { JsonObject, Request } from '../jsonrpc/messages.ts';
 import { metaOf } from '../protocol/meta.ts';
 import type { Principal } from '../protocol/principal.ts';
 import type { ProtocolVersion, Revision } from '../protocol/revisions.ts';
-import type { Caller } from '../protocol/serving.ts';
+import type { Caller } from '../protocol/server-seam.ts';
 import { LOG_LEVELS } from '../protocol/types.ts';
-import type { ClientCapabilities, LogLevel } from '../protocol/types.ts';
-import type { Context } from './definitions.ts';
-import { Questions } from './input.ts';
+import type { ClientCapabilities } from '../protocol/types.ts';
+import type { HandlerContext } from './definitions.ts';
+import { PendingInput } from './input.ts';
+import type { Terms } from './input.ts';
 
-/** What the client has said of itself: once in `initialize`, or in this request's `_meta`. */
-export interface Terms {
-  readonly revision: Revision;
-  readonly clientCapabilities: ClientCapabilities;
-  /** The least severe level that it wants; undefined for no logs. */
-  readonly logLevel: LogLevel | undefined;
-}
-
-export class RequestContext implements Context {
+export class RequestContext implements HandlerContext {
   readonly revision: Revision;
   readonly clientCapabilities: ClientCapabilities;
   /** Set when the response is ready. Nothing about a request may be sent after it. */
   answered = false;
   readonly #request: Request;
   readonly #incoming: Incoming<Caller>;
-  readonly #logLevel: LogLevel | undefined;
+  readonly #terms: Terms;
   readonly #report: (error: unknown) => void;
-  #input: Questions | undefined;
+  #input: PendingInput | undefined;
   #progress = -Infinity;
 
   constructor(request: Request, incoming: Incoming<Caller>, terms: Terms, report: (error: unknown) => void) {
@@ -39,7 +32,7 @@ export class RequestContext implements Context {
     this.#incoming = incoming;
     this.revision = terms.revision;
     this.clientCapabilities = terms.clientCapabilities;
-    this.#logLevel = terms.logLevel;
+    this.#terms = terms;
     this.#report = report;
   }
 
@@ -55,11 +48,11 @@ export class RequestContext implements Context {
     return this.revision.version;
   }
 
-  get input(): Questions {
-    return (this.#input ??= new Questions(this.#request));
+  get input(): PendingInput {
+    return (this.#input ??= new PendingInput(this.#terms));
   }
 
-  get progress(): Context['progress'] {
+  get progress(): HandlerContext['progress'] {
     return async (progress, total, message) => {
       const progressToken = metaOf(this.#request.params)?.progressToken;
       if (!isId(progressToken) || !Number.isFinite(progress) || progress <= this.#progress) return;
@@ -68,11 +61,12 @@ export class RequestContext implements Context {
     };
   }
 
-  get log(): Context['log'] {
+  get log(): HandlerContext['log'] {
     return async (level, data, logger) => {
       if (!LOG_LEVELS.includes(level))
         return this.report(new TypeError(`log takes a level first: ${LOG_LEVELS.join(', ')}.`));
-      if (!this.#logLevel || LOG_LEVELS.indexOf(level) < LOG_LEVELS.indexOf(this.#logLevel)) return;
+      const { logLevel } = this.#terms;
+      if (!logLevel || LOG_LEVELS.indexOf(level) < LOG_LEVELS.indexOf(logLevel)) return;
       await this.#notify('notifications/message', { level, logger, data: data ?? null });
     };
   }

@@ -30,7 +30,7 @@ export interface ServerOptions extends Pick<
   /** How long a modern client may cache the lists. Default 0. */
   ttlMs?: number;
   /** Hears what a handler threw, stack and all, and why `verifyToken` or the store failed. */
-  onError?: (error: unknown) => void;
+  onError?: (error: unknown) => unknown;
 }
 
 export interface Server {
@@ -65,7 +65,7 @@ export interface Registration {
 
 export type Handler<Arguments, Return> = (
   args: Arguments,
-  context: Context,
+  context: HandlerContext,
 ) => Return | InputRequired | Promise<Return | InputRequired>;
 
 // oxlint-disable-next-line typescript/no-explicit-any -- checked at run time, by a schema that TypeScript cannot read
@@ -112,10 +112,14 @@ export interface TemplateDefinition extends Omit<ResourceDefinition, 'size'> {
 /** By argument: suggestions for what has been typed of it, given the arguments that are already chosen. */
 export type Completers = Record<
   string,
-  (typed: string, chosen: Record<string, string>, context: Context) => readonly string[] | Promise<readonly string[]>
+  (
+    typed: string,
+    chosen: Record<string, string>,
+    context: HandlerContext,
+  ) => readonly string[] | Promise<readonly string[]>
 >;
 
-export interface Context {
+export interface HandlerContext {
   /** Aborts when the request is cancelled, or nobody is left to answer. */
   readonly signal: AbortSignal;
   /** Sent if the client asked for progress and the value has grown. Resolves when the client has room for more. */

@@ -1,13 +1,13 @@
 /** The methods that mean the same in both eras: each finds what a request names, and hands the request to it. */
 import { METHOD_NOT_FOUND, RpcError } from '../jsonrpc/errors.ts';
-import type { JsonObject } from '../jsonrpc/messages.ts';
+import type { JsonObject, Request } from '../jsonrpc/messages.ts';
 import { invalidParam } from '../protocol/envelope.ts';
 import { METHODS } from '../protocol/methods.ts';
 import type { Revision } from '../protocol/revisions.ts';
 import type { ServerCapabilities } from '../protocol/types.ts';
 import type { Catalog } from './catalog.ts';
 import type { RequestContext } from './context.ts';
-import type { Questions } from './input.ts';
+import type { PendingInput } from './input.ts';
 import { requireScopes } from './listing.ts';
 import type { Entry, Listing } from './listing.ts';
 import { objectParam, stringParam, stringsParam, unknown } from './params.ts';
@@ -26,26 +26,11 @@ export function methodNotFound(method: string): RpcError {
   return new RpcError(METHOD_NOT_FOUND, `Method not found: ${method.slice(0, 200)}`);
 }
 
-export async function runFeature(
+export function runFeature(
   catalog: Catalog,
-  method: string,
-  params: JsonObject,
+  { method, params = {} }: Request,
   context: RequestContext,
-): Promise<JsonObject | Questions> {
-  try {
-    return await dispatch(catalog, method, params, context);
-  } catch (error) {
-    if (!(error instanceof RpcError)) context.report(error);
-    throw error;
-  }
-}
-
-function dispatch(
-  catalog: Catalog,
-  method: string,
-  params: JsonObject,
-  context: RequestContext,
-): JsonObject | Promise<JsonObject | Questions> {
+): JsonObject | Promise<JsonObject | PendingInput> {
   switch (method) {
     case 'tools/call':
       return named(catalog.tools, 'tool', stringParam(params.name, 'name'), context).call(params, context);
@@ -81,7 +66,7 @@ function named<E extends Entry>(listing: Listing<E>, noun: string, name: string,
   return entry;
 }
 
-function read(catalog: Catalog, uri: string, context: RequestContext): Promise<JsonObject | Questions> {
+function read(catalog: Catalog, uri: string, context: RequestContext): Promise<JsonObject | PendingInput> {
   const resource = catalog.resourceAt(uri);
   if (!resource) throw notFound(uri, context.revision);
   requireScopes(resource, context.principal);

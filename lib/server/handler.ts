@@ -8,6 +8,7 @@ import { ServerResponse } from 'node:http';
 import type { IncomingMessage } from 'node:http';
 import type { Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
+import type { Limits } from '../protocol/server-limits.ts';
 import { BearerGuard, METADATA_PATH } from '../transports/http/server-bearer.ts';
 import type { BearerOptions, Place } from '../transports/http/server-bearer.ts';
 import { answerPreflight, OriginGuard } from '../transports/http/server-origin.ts';
@@ -19,9 +20,9 @@ import { StreamableHttpEnd } from '../transports/streamable-http/server.ts';
 import { WebSocketEnd } from '../transports/websocket/server.ts';
 import type { Server } from './definitions.ts';
 import { catalogOf, startService } from './service.ts';
-import type { ServiceOptions } from './service.ts';
+import type { StoreOption } from './service.ts';
 
-export interface HandlerOptions extends ServiceOptions, OriginOptions, BearerOptions {
+export interface HandlerOptions extends Partial<Limits>, StoreOption, OriginOptions, BearerOptions {
   /** Serve legacy Streamable HTTP clients with no session. They then get no notifications of changes, logs or questions. */
   readonly stateless?: boolean | undefined;
   /** The path before `/mcp` and `/sse`. Without it `createHandler` takes any, and `listen` none. */

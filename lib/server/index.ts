@@ -3,22 +3,26 @@ export { createServer } from './catalog.ts';
 export { createHandler } from './handler.ts';
 export { listen } from './listen.ts';
 export { serveStdio } from './stdio.ts';
-export { RpcError } from '../jsonrpc/errors.ts';
+export { McpwireError, RpcError } from '../jsonrpc/errors.ts';
 
 export type { Principal, VerifyToken } from '../protocol/principal.ts';
 export type { Store } from '../store/contract.ts';
 export type {
-  Context,
+  HandlerContext,
+  HandlerContext as Context,
   Input,
   InputRequired,
   PromptDefinition,
+  PromptReturn,
   Registration,
   ResourceDefinition,
+  ResourceReturn,
   Server,
   ServerOptions,
   TemplateDefinition,
   ToolDefinition,
+  ToolReturn,
 } from './definitions.ts';
 export type { HandlerOptions, HttpHandler } from './handler.ts';
-export type { Listener, ListenOptions } from './listen.ts';
-export type { StdioOptions } from './stdio.ts';
+export type { RunningServer, ListenOptions } from './listen.ts';
+export type { ServeStdioOptions } from './stdio.ts';

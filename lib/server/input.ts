@@ -6,12 +6,13 @@
  */
 import { INVALID_PARAMS, RpcError } from '../jsonrpc/errors.ts';
 import { isObject } from '../jsonrpc/messages.ts';
-import type { JsonObject, Request } from '../jsonrpc/messages.ts';
+import type { JsonObject } from '../jsonrpc/messages.ts';
 import type { Revision } from '../protocol/revisions.ts';
 import type {
   ClientCapabilities,
   ElicitRequest,
   ElicitResult,
+  LogLevel,
   Root,
   SampleRequest,
   SampleResult,
@@ -19,24 +20,33 @@ import type {
 import type { Input, InputRequired } from './definitions.ts';
 import { compileJsonSchema } from './schema.ts';
 
+/** What the client has said of itself: once in `initialize`, or in this request's `_meta`. */
+export interface Terms {
+  readonly revision: Revision;
+  readonly clientCapabilities: ClientCapabilities;
+  /** The least severe level that it wants; undefined for no logs. */
+  readonly logLevel: LogLevel | undefined;
+  /** Why it cannot be asked anything, whatever it has declared. */
+  readonly cannotAsk?: string | undefined;
+}
+
 export interface Question {
   readonly method: 'elicitation/create' | 'sampling/createMessage' | 'roots/list';
   readonly params: JsonObject;
 }
 
 /** Both the `input` that a handler is given and what `required()` returns. */
-export class Questions implements Input, InputRequired {
+export class PendingInput implements Input, InputRequired {
   readonly resultType = 'input_required';
-  /** What the request asks for, as text, taken before the handler can change its arguments. */
-  readonly subject: string;
   /** Those that the client has given. */
   readonly answers = new Map<string, unknown>();
   /** Those that the handler has read, which are the ones worth keeping. */
   readonly used = new Map<string, unknown>();
   readonly open = new Map<string, Question>();
+  readonly #terms: Terms;
 
-  constructor({ params = {} }: Request) {
-    this.subject = JSON.stringify({ name: params.name, uri: params.uri, arguments: params.arguments ?? {} });
+  constructor(terms: Terms) {
+    this.#terms = terms;
   }
 
   readonly elicit = (key: string, request: ElicitRequest): ElicitResult | undefined =>
@@ -50,11 +60,17 @@ export class Questions implements Input, InputRequired {
 
   readonly required = (): InputRequired => {
     if (this.open.size === 0) throw new TypeError('input.required() was called, but every question has its answer.');
-    return this;
+    const { cannotAsk, revision } = this.#terms;
+    if (cannotAsk) throw new RpcError(revision.missingCapability, cannotAsk);
+    const requiredCapabilities = this.#lacking();
+    if (!requiredCapabilities) return this;
+    const message = `This request needs the client to declare the capabilities ${JSON.stringify(requiredCapabilities)}.`;
+    throw new RpcError(revision.missingCapability, message, { requiredCapabilities });
   };
 
   /** What the open questions need that the client has not declared; undefined if nothing. */
-  lacking(declared: ClientCapabilities, revision: Revision): ClientCapabilities | undefined {
+  #lacking(): ClientCapabilities | undefined {
+    const { clientCapabilities: declared, revision } = this.#terms;
     const lacking: Record<string, JsonObject> = {};
     for (const question of this.open.values()) {
       const [name, feature] = capabilityFor(question);
@@ -79,10 +95,6 @@ export class Questions implements Input, InputRequired {
     this.used.set(key, answer);
     return answer as Answer;
   }
-}
-
-export function describeLack(lacking: ClientCapabilities): string {
-  return `This request needs the client to declare the capabilities ${JSON.stringify(lacking)}.`;
 }
 
 function capabilityFor({ method, params }: Question): [name: string, feature?: string] {

@@ -12,20 +12,22 @@ import { readLogLevel } from '../protocol/envelope.ts';
 import { META } from '../protocol/meta.ts';
 import { METHODS } from '../protocol/methods.ts';
 import { findRevision, newestRevision } from '../protocol/revisions.ts';
-import { storeFailed } from '../protocol/serving.ts';
-import type { Caller, Limits, Session } from '../protocol/serving.ts';
+import { storeFailed } from '../protocol/server-seam.ts';
+import type { Limits } from '../protocol/server-limits.ts';
+import type { Caller, Session } from '../protocol/server-seam.ts';
 import type { ServerCapabilities } from '../protocol/types.ts';
 import type { Catalog } from './catalog.ts';
 import { LISTS, listTopic, tooManySubscriptions } from './changes.ts';
 import type { List } from './changes.ts';
-import { RequestContext } from './context.ts';
-import { methodNotFound, requireMethod, runFeature } from './features.ts';
-import { describeLack, Questions } from './input.ts';
-import type { Question } from './input.ts';
+import type { RequestContext } from './context.ts';
+import { methodNotFound, runFeature } from './features.ts';
+import { PendingInput } from './input.ts';
+import type { Question, Terms } from './input.ts';
 import { objectParam, stringParam } from './params.ts';
 
 const MAX_ROUNDS = 100;
 const NOT_INITIALIZED = `Send initialize first, or give _meta["${META.protocolVersion}"] in each request.`;
+const STATELESS = 'This request needs input, which a stateless server can ask only of a 2026-07-28 client.';
 
 export class LegacyEra {
   readonly #catalog: Catalog;
@@ -37,28 +39,28 @@ export class LegacyEra {
   }
 
   /** Nothing waits for `notifications/initialized`: over HTTP the next request can overtake it. */
-  answer(request: Request, incoming: Incoming<Caller>): JsonObject | Promise<JsonObject> {
-    const { method, params = {} } = request;
-    const caller = incoming.arrival;
-    const { session } = caller;
-    if (method === 'ping') return {};
-    if (method === 'initialize') return this.#initialize(params, session);
-    const revision = caller.revision ?? findRevision(session?.state.protocolVersion);
-    if (!revision) throw METHODS.has(method) ? new RpcError(INVALID_PARAMS, NOT_INITIALIZED) : methodNotFound(method);
-    requireMethod(method, 'legacy', this.#catalog.capabilities);
-
-    if (method === 'logging/setLevel' || method === 'resources/subscribe' || method === 'resources/unsubscribe') {
-      if (!session) throw methodNotFound(method);
-      return this.#remember(request, session, caller).then(() => ({}));
+  termsOf({ method }: Request, { session, revision: sessionless }: Caller): Terms {
+    if (sessionless)
+      return { revision: sessionless, clientCapabilities: {}, logLevel: undefined, cannotAsk: STATELESS };
+    const { protocolVersion, clientCapabilities = {}, logLevel = 'info' } = session?.state ?? {};
+    if (!protocolVersion && METHODS.has(method) && method !== 'initialize' && method !== 'ping') {
+      throw new RpcError(INVALID_PARAMS, NOT_INITIALIZED);
     }
-    const { clientCapabilities = {}, logLevel = session && 'info' } = session?.state ?? {};
-    const context = new RequestContext(
-      request,
-      incoming,
-      { revision, clientCapabilities, logLevel },
-      this.#catalog.report,
-    );
-    return this.#run(request, caller, context);
+    return { revision: findRevision(protocolVersion) ?? newestRevision('legacy'), clientCapabilities, logLevel };
+  }
+
+  async answer(request: Request, { arrival: caller }: Incoming<Caller>, context: RequestContext): Promise<JsonObject> {
+    const { method, params = {} } = request;
+    if (method === 'ping') return {};
+    if (method === 'initialize') return this.#initialize(params, caller.session);
+    if (METHODS.get(method)?.era === 'legacy') return this.#remember(request, caller).then(() => ({}));
+
+    for (let round = 0; round <= MAX_ROUNDS; round++) {
+      const result = await runFeature(this.#catalog, request, context);
+      if (!(result instanceof PendingInput)) return result;
+      await this.#ask(result, caller, context.signal);
+    }
+    throw new RpcError(INTERNAL_ERROR, `The handler was still asking for input after ${MAX_ROUNDS} rounds.`);
   }
 
   async #initialize(params: JsonObject, session: Session | undefined): Promise<JsonObject> {
@@ -83,7 +85,9 @@ export class LegacyEra {
     };
   }
 
-  async #remember({ method, params = {} }: Request, session: Session, { principal }: Caller): Promise<void> {
+  /** The log level, and subscribing and unsubscribing. */
+  async #remember({ method, params = {} }: Request, { session, principal }: Caller): Promise<void> {
+    if (!session) throw methodNotFound(method);
     if (method === 'logging/setLevel')
       return session.update({ logLevel: readLogLevel(params.level, 'level') }).catch(storeFailed);
     const topics = this.#catalog.topicsOf(stringParam(params.uri, 'uri'), principal);
@@ -96,31 +100,9 @@ export class LegacyEra {
     if (!watching) throw tooManySubscriptions(maxSubscriptions);
   }
 
-  async #run({ method, params = {} }: Request, caller: Caller, context: RequestContext): Promise<JsonObject> {
-    try {
-      for (let round = 0; round <= MAX_ROUNDS; round++) {
-        const given = round === 0 ? params : (JSON.parse(context.input.subject) as JsonObject);
-        const result = await runFeature(this.#catalog, method, given, context);
-        if (!(result instanceof Questions)) return result;
-        await this.#ask(result, caller, context);
-      }
-      throw new RpcError(INTERNAL_ERROR, `The handler was still asking for input after ${MAX_ROUNDS} rounds.`);
-    } finally {
-      context.answered = true;
-    }
-  }
-
   /** Sends the open questions on the request's own route, all at once, and waits for their answers. */
-  async #ask(questions: Questions, { session, route }: Caller, context: RequestContext): Promise<void> {
-    if (!session) {
-      throw new RpcError(
-        INVALID_REQUEST,
-        'This request needs input, which a stateless server can ask only of a 2026-07-28 client.',
-      );
-    }
-    const lacking = questions.lacking(context.clientCapabilities, context.revision);
-    if (lacking) throw new RpcError(INVALID_REQUEST, describeLack(lacking), { requiredCapabilities: lacking });
-    const { signal } = context;
+  async #ask(questions: PendingInput, { session, route }: Caller, signal: AbortSignal): Promise<void> {
+    if (!session) throw new RpcError(INVALID_REQUEST, STATELESS);
     signal.throwIfAborted();
 
     const { dispatcher } = session;

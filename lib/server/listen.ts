@@ -16,7 +16,7 @@ export interface ListenOptions extends HandlerOptions {
   readonly host?: string | undefined;
 }
 
-export interface Listener extends AsyncDisposable {
+export interface RunningServer extends AsyncDisposable {
   /** The MCP endpoint, such as `http://127.0.0.1:3000/mcp`. */
   readonly url: string;
   /** Refuses new work, gives calls `shutdownMs` to finish, and leaves nothing open. */
@@ -26,7 +26,7 @@ export interface Listener extends AsyncDisposable {
 /** Longer than clients and proxies keep an idle connection. If the server closed first, it could lose a request. */
 const IDLE_CONNECTION_MS = 65_000;
 
-export async function listen(server: Server, options: ListenOptions = {}): Promise<Listener> {
+export async function listen(server: Server, options: ListenOptions = {}): Promise<RunningServer> {
   const { port = 0, host = '127.0.0.1', prefix = '', allowedHosts = [] } = options;
   const name = nameOf(host);
   const handler = createHandler(server, { ...options, prefix, allowedHosts: [name, ...allowedHosts] });

@@ -5,21 +5,22 @@
  * result is its questions, and the client asks again with the answers. Changes are heard through one long request.
  */
 import type { Incoming } from '../jsonrpc/dispatcher.ts';
-import { RpcError } from '../jsonrpc/errors.ts';
 import type { JsonObject, Notification, Request } from '../jsonrpc/messages.ts';
 import { invalidParam, readEnvelope, unsupportedVersion } from '../protocol/envelope.ts';
-import { META, metaOf, MISSING_CAPABILITY } from '../protocol/meta.ts';
+import { META, metaOf } from '../protocol/meta.ts';
 import { METHODS } from '../protocol/methods.ts';
 import type { Principal } from '../protocol/principal.ts';
 import { findRevision, VERSIONS } from '../protocol/revisions.ts';
-import { storeFailed } from '../protocol/serving.ts';
-import type { Caller, Limits, Topic } from '../protocol/serving.ts';
+import { storeFailed } from '../protocol/server-seam.ts';
+import type { Limits } from '../protocol/server-limits.ts';
+import type { Caller, Topic } from '../protocol/server-seam.ts';
 import type { Store } from '../store/contract.ts';
 import type { Catalog } from './catalog.ts';
 import { LISTS, listTopic, tooManySubscriptions } from './changes.ts';
-import { RequestContext } from './context.ts';
-import { requireMethod, runFeature } from './features.ts';
-import { describeLack, Questions } from './input.ts';
+import type { RequestContext } from './context.ts';
+import { runFeature } from './features.ts';
+import { PendingInput } from './input.ts';
+import type { Terms } from './input.ts';
 import { objectParam, stringParam } from './params.ts';
 import { seal, unseal } from './request-state.ts';
 import type { Binding } from './request-state.ts';
@@ -35,28 +36,25 @@ export class ModernEra {
     this.#limits = limits;
   }
 
-  async answer(request: Request, incoming: Incoming<Caller>): Promise<JsonObject> {
-    const { method, params = {} } = request;
+  termsOf({ params }: Request): Terms {
     const { protocolVersion, clientCapabilities, logLevel } = readEnvelope(params);
     const revision = findRevision(protocolVersion);
     if (revision?.era !== 'modern') throw unsupportedVersion(protocolVersion);
-    const { capabilities, instructions, report } = this.#catalog;
-    requireMethod(method, 'modern', capabilities);
+    return { revision, clientCapabilities, logLevel };
+  }
 
-    const context = new RequestContext(request, incoming, { revision, clientCapabilities, logLevel }, report);
-    if (method === 'server/discover')
-      return this.#complete({ supportedVersions: VERSIONS, capabilities, instructions }, request, context);
-    if (method === 'subscriptions/listen')
-      return this.#complete(await this.#listen(request, incoming), request, context);
-    try {
-      if (METHODS.get(method)?.named && isRetry(params)) await this.#takeAnswers(request, context);
-      const result = await runFeature(this.#catalog, method, params, context);
-      return result instanceof Questions
-        ? await this.#inputRequired(request, context)
-        : this.#complete(result, request, context);
-    } finally {
-      context.answered = true;
-    }
+  async answer(request: Request, incoming: Incoming<Caller>, context: RequestContext): Promise<JsonObject> {
+    const { method, params = {} } = request;
+    const { capabilities, instructions } = this.#catalog;
+    if (METHODS.get(method)?.named && isRetry(params)) await this.#takeAnswers(request, context);
+
+    let result: JsonObject | PendingInput;
+    if (method === 'server/discover') result = { supportedVersions: VERSIONS, capabilities, instructions };
+    else if (method === 'subscriptions/listen') result = await this.#listen(request, incoming);
+    else result = await runFeature(this.#catalog, request, context);
+    return result instanceof PendingInput
+      ? this.#inputRequired(request, context)
+      : this.#complete(result, request, context);
   }
 
   #complete(result: JsonObject, request: Request, { principal }: RequestContext): JsonObject {
@@ -86,8 +84,6 @@ export class ModernEra {
 
   async #inputRequired(request: Request, context: RequestContext): Promise<JsonObject> {
     const { input } = context;
-    const lacking = input.lacking(context.clientCapabilities, context.revision);
-    if (lacking) throw new RpcError(MISSING_CAPABILITY, describeLack(lacking), { requiredCapabilities: lacking });
     const sealingKey = await this.#store.sealingKey().catch(storeFailed);
     const state = { expiresAt: Date.now() + this.#limits.inputTimeoutMs, answers: [...input.used] };
     return {
@@ -153,6 +149,6 @@ function isRetry({ inputResponses, requestState }: JsonObject): boolean {
   return inputResponses !== undefined || requestState !== undefined;
 }
 
-function bindingOf({ method }: Request, { principal, input }: RequestContext): Binding {
-  return { principal: principal?.id, method, subject: input.subject };
+function bindingOf({ method, params = {} }: Request, { principal }: RequestContext): Binding {
+  return { principal: principal?.id, method, name: params.name, uri: params.uri, arguments: params.arguments ?? {} };
 }

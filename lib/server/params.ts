@@ -21,6 +21,18 @@ export function stringsParam(value: unknown, field: string): Record<string, stri
   return object as Record<string, string>;
 }
 
+/**
+ * A handler gets a copy of its arguments, since one that asks for input is run again and needs them as they were sent.
+ * Strings are shared, where `structuredClone` would copy them too.
+ */
+export function copyOf<Value>(value: Value): Value {
+  if (Array.isArray(value)) return value.map(copyOf) as Value;
+  if (!isObject(value)) return value;
+  const copy: JsonObject = { ...value };
+  for (const key of Object.keys(copy)) copy[key] = copyOf(copy[key]);
+  return copy as Value;
+}
+
 export function unknown(noun: string, name: string): RpcError {
   return new RpcError(INVALID_PARAMS, `Unknown ${noun}: ${name.slice(0, 200)}`);
 }

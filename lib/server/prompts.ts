@@ -4,14 +4,14 @@ import { isObject } from '../jsonrpc/messages.ts';
 import type { JsonObject } from '../jsonrpc/messages.ts';
 import { invalidParam } from '../protocol/envelope.ts';
 import type { GetPromptResult, ObjectSchema, PromptArgument } from '../protocol/types.ts';
-import { contentFor, text } from './content.ts';
 import type { RequestContext } from './context.ts';
 import type { Completers, Handler, PromptDefinition, PromptReturn } from './definitions.ts';
-import { Questions } from './input.ts';
+import { PendingInput } from './input.ts';
 import type { Entry } from './listing.ts';
-import { stringsParam } from './params.ts';
+import { copyOf, stringsParam } from './params.ts';
 import { compileSchema } from './schema.ts';
 import type { CompiledSchema } from './schema.ts';
+import { contentFor, text } from './tools.ts';
 
 export class Prompt implements Entry {
   readonly listed: { name: string; arguments: PromptArgument[] | undefined };
@@ -30,8 +30,8 @@ export class Prompt implements Entry {
     this.listed = { name, ...described, arguments: this.#schema ? argumentsOf(this.#schema) : described.arguments };
   }
 
-  async get(params: JsonObject, context: RequestContext): Promise<JsonObject | Questions> {
-    const given = stringsParam(params.arguments, 'arguments');
+  async get(params: JsonObject, context: RequestContext): Promise<JsonObject | PendingInput> {
+    const given = copyOf(stringsParam(params.arguments, 'arguments'));
     const missing = this.listed.arguments?.find(({ name, required }) => required && !Object.hasOwn(given, name));
     if (missing) throw invalidParam(`arguments.${missing.name}`, 'given');
     const checked = this.#schema ? await this.#schema.check(given) : { value: given };
@@ -39,7 +39,7 @@ export class Prompt implements Entry {
       throw new RpcError(INVALID_PARAMS, `Invalid arguments for ${this.listed.name}: ${checked.fault}`);
 
     const returned: unknown = await this.#handler(checked.value as never, context);
-    if (returned instanceof Questions) return returned;
+    if (returned instanceof PendingInput) return returned;
     if (typeof returned === 'string') return { messages: [{ role: 'user', content: text(returned) }] };
     if (!isObject(returned) || !Array.isArray(returned.messages)) {
       throw new TypeError(`The prompt ${this.listed.name} returned neither a string nor { messages }.`);

@@ -18,8 +18,9 @@ const TAG_BYTES = 16;
 export interface Binding {
   readonly principal: string | undefined;
   readonly method: string;
-  /** The name and arguments, as JSON. */
-  readonly subject: string;
+  readonly name: unknown;
+  readonly uri: unknown;
+  readonly arguments: unknown;
 }
 
 export interface State {
@@ -60,8 +61,8 @@ function textOf(bytes: Buffer): string {
 }
 
 /** With keys in order, since a client need not write them the same way twice. */
-function bytesOf({ principal, method, subject }: Binding): Buffer {
+function bytesOf(binding: Binding): Buffer {
   const ordered = (_key: string, value: unknown): unknown =>
     isObject(value) ? Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1))) : value;
-  return Buffer.from(JSON.stringify([principal, method, JSON.parse(subject)], ordered));
+  return Buffer.from(JSON.stringify(binding, ordered));
 }

@@ -5,7 +5,7 @@ import type { JsonObject } from '../jsonrpc/messages.ts';
 import type { Revision } from '../protocol/revisions.ts';
 import type { RequestContext } from './context.ts';
 import type { Completers, Handler, ResourceReturn, TemplateDefinition } from './definitions.ts';
-import { Questions } from './input.ts';
+import { PendingInput } from './input.ts';
 import type { Entry } from './listing.ts';
 import { UriTemplate } from './uri-template.ts';
 
@@ -35,10 +35,10 @@ export class Resource implements Entry {
     this.#handler = handler;
   }
 
-  async read(uri: string, context: RequestContext): Promise<JsonObject | Questions> {
+  async read(uri: string, context: RequestContext): Promise<JsonObject | PendingInput> {
     const returned: unknown = await this.#handler({ uri, ...this.template?.match(uri) } as never, context);
     const { mimeType } = this.listed;
-    if (returned instanceof Questions) return returned;
+    if (returned instanceof PendingInput) return returned;
     if (returned === undefined) throw notFound(uri, context.revision);
     if (typeof returned === 'string') return { contents: [{ uri, mimeType, text: returned }] };
     if (returned instanceof Uint8Array) {

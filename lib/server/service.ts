@@ -1,18 +1,28 @@
-/** Puts a server to work for some transport ends: settles the limits and the store, and chooses each request's era. */
-import { McpwireError } from '../jsonrpc/errors.ts';
+/**
+ * Puts a server to work for some transport ends. Every request, on any of them, takes this way:
+ *
+ *   which era?  ->  on what terms?  ->  does the method exist?  ->  the era answers
+ */
+import type { Incoming } from '../jsonrpc/dispatcher.ts';
+import { McpwireError, RpcError } from '../jsonrpc/errors.ts';
 import { isId } from '../jsonrpc/messages.ts';
+import type { JsonObject, Notification, Request } from '../jsonrpc/messages.ts';
 import { isModern } from '../protocol/envelope.ts';
-import type { Limits, Service } from '../protocol/serving.ts';
-import type { Store } from '../store/contract.ts';
+import { readLimits } from '../protocol/server-limits.ts';
+import type { Limits } from '../protocol/server-limits.ts';
+import type { Caller, Service } from '../protocol/server-seam.ts';
+import type { OpaqueStore, Store } from '../store/contract.ts';
 import { memoryStore } from '../store/memory.ts';
 import { Catalog } from './catalog.ts';
+import { RequestContext } from './context.ts';
 import type { Server } from './definitions.ts';
+import { requireMethod } from './features.ts';
 import { LegacyEra } from './legacy.ts';
 import { ModernEra } from './modern.ts';
 
-export interface ServiceOptions extends Partial<Limits> {
+export interface StoreOption {
   /** Where sessions, the replay log and the change bus live. Default: this process's memory. */
-  readonly store?: Store | undefined;
+  readonly store?: OpaqueStore | undefined;
 }
 
 export interface RunningService {
@@ -22,48 +32,35 @@ export interface RunningService {
   stop(): Promise<void>;
 }
 
-const MIB = 1024 * 1024;
-const MINUTE = 60_000;
-/** Node's timers, and ws's limit, are 32-bit. */
-const MAX_LIMIT = 2 ** 31 - 1;
-
-const DEFAULT_LIMITS: Limits = {
-  maxMessageBytes: 64 * MIB,
-  maxDepth: 256,
-  maxInFlight: 1024,
-  maxUnsentBytes: 16 * MIB,
-  maxSubscriptions: 1024,
-  maxSessions: 20_000,
-  sessionIdleMs: 30 * MINUTE,
-  maxReplayEvents: 10_000,
-  maxReplayBytes: 16 * MIB,
-  maxTotalReplayBytes: 256 * MIB,
-  inputTimeoutMs: 10 * MINUTE,
-  keepAliveMs: 15_000,
-  shutdownMs: 5000,
-};
-
 export function catalogOf(server: Server): Catalog {
   if (server instanceof Catalog) return server;
   throw new TypeError('The first argument must be a server from createServer.');
 }
 
-export function startService(catalog: Catalog, options: ServiceOptions): RunningService {
+export function startService(catalog: Catalog, options: StoreOption & Partial<Limits>): RunningService {
   const limits = readLimits(options);
-  const { store = memoryStore() } = options;
+  const store = (options.store as Store | undefined) ?? memoryStore();
   const legacy = new LegacyEra(catalog, limits);
   const modern = new ModernEra(catalog, store, limits);
 
+  async function answer(request: Request, incoming: Incoming<Caller>): Promise<JsonObject> {
+    const era = isModern(request.params) ? modern : legacy;
+    const terms = era.termsOf(request, incoming.arrival);
+    requireMethod(request.method, terms.revision.era, catalog.capabilities);
+    const context = new RequestContext(request, incoming, terms, catalog.report);
+    try {
+      return await era.answer(request, incoming, context);
+    } catch (error) {
+      if (!(error instanceof RpcError)) context.report(error);
+      throw error;
+    } finally {
+      context.answered = true;
+    }
+  }
+
   const service: Service = {
-    answer: (request, incoming) => (isModern(request.params) ? modern : legacy).answer(request, incoming),
-    notified({ method, params }, { session }) {
-      if (method !== 'notifications/cancelled' || !isId(params?.requestId)) return;
-      const reason = typeof params.reason === 'string' ? `: ${params.reason}` : '.';
-      session?.dispatcher.abort(
-        params.requestId,
-        new McpwireError('ABORTED', `The client cancelled the request${reason}`),
-      );
-    },
+    answer,
+    notified,
     scopesFor: (request) => catalog.entryFor(request)?.scopes ?? [],
     mirroredBy: ({ method, params }) => (method === 'tools/call' && catalog.tools.get(params?.name)?.mirrored) || [],
   };
@@ -77,14 +74,9 @@ export function startService(catalog: Catalog, options: ServiceOptions): Running
   return { service, store, limits, stop };
 }
 
-function readLimits(options: Partial<Limits>): Limits {
-  const limits = { ...DEFAULT_LIMITS };
-  for (const name of Object.keys(limits) as (keyof Limits)[]) {
-    const value = options[name] ?? limits[name];
-    const least = name === 'shutdownMs' ? 0 : 1;
-    if (typeof value !== 'number' || !(value >= least))
-      throw new TypeError(`${name} must be a number, ${least} or more.`);
-    limits[name] = name === 'maxTotalReplayBytes' ? value : Math.min(Math.floor(value), MAX_LIMIT);
-  }
-  return limits;
+/** A notification does not say its era, and need not: a client's cancellation names its own request in both. */
+function notified({ method, params }: Notification, { session }: Caller): void {
+  if (method !== 'notifications/cancelled' || !isId(params?.requestId)) return;
+  const reason = `The client cancelled the request${typeof params.reason === 'string' ? `: ${params.reason}` : '.'}`;
+  session?.dispatcher.abort(params.requestId, new McpwireError('ABORTED', reason));
 }

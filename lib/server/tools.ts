@@ -10,12 +10,12 @@ import type { JsonObject } from '../jsonrpc/messages.ts';
 import { mirroredParameters } from '../protocol/mirrored.ts';
 import type { MirroredParameter } from '../protocol/mirrored.ts';
 import type { Revision } from '../protocol/revisions.ts';
-import { contentFor, text } from './content.ts';
+import type { Content } from '../protocol/types.ts';
 import type { RequestContext } from './context.ts';
 import type { Handler, ToolDefinition, ToolReturn } from './definitions.ts';
-import { Questions } from './input.ts';
+import { PendingInput } from './input.ts';
 import type { Entry } from './listing.ts';
-import { objectParam } from './params.ts';
+import { copyOf, objectParam } from './params.ts';
 import { compileSchema } from './schema.ts';
 import type { CompiledSchema } from './schema.ts';
 
@@ -48,8 +48,8 @@ export class Tool implements Entry {
     return this.#structures(revision) ? this.listed : { ...this.listed, outputSchema: undefined };
   }
 
-  async call(params: JsonObject, context: RequestContext): Promise<JsonObject | Questions> {
-    const given = objectParam(params.arguments ?? {}, 'arguments');
+  async call(params: JsonObject, context: RequestContext): Promise<JsonObject | PendingInput> {
+    const given = copyOf(objectParam(params.arguments ?? {}, 'arguments'));
     const checked = this.#input ? await this.#input.check(given) : { value: given };
     if (checked.fault !== undefined) {
       const message = `Invalid arguments for ${this.#name}: ${checked.fault}`;
@@ -65,7 +65,7 @@ export class Tool implements Entry {
       context.report(error);
       return { content: [text(messageOf(error))], isError: true };
     }
-    if (returned instanceof Questions) return returned;
+    if (returned instanceof PendingInput) return returned;
     const result = typeof returned === 'string' ? { content: [text(returned)] } : (returned ?? {});
     if (!isObject(result)) throw this.#broken('neither a string nor a result');
     return this.#shape(
@@ -106,4 +106,16 @@ export class Tool implements Entry {
   #broken(what: string): TypeError {
     return new TypeError(`The tool ${this.#name} returned ${what}.`);
   }
+}
+
+export function text(value: string): Content {
+  return { type: 'text', text: value };
+}
+
+/** A handler is written once, for every revision. Content that an older client could not parse becomes text. */
+export function contentFor(revision: Revision, content: Content): Content {
+  if (revision.content.includes(content.type)) return content;
+  if (content.type === 'resource_link') return text(`${content.name}: ${content.uri}`);
+  if (content.type === 'audio') return text(`[${content.mimeType} audio, which MCP ${revision.version} cannot carry]`);
+  throw new TypeError(`A handler returned content of the unknown type ${JSON.stringify(content.type)}.`);
 }

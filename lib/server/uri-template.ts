@@ -52,11 +52,9 @@ export class UriTemplate {
       if (end <= start || !path.startsWith(until, end)) return undefined;
       const text = path.slice(start, end);
       if (!reserved && /[/?#]/.test(text)) return undefined;
-      try {
-        values[name] = decodeURIComponent(text);
-      } catch {
-        return undefined;
-      }
+      const value = decode(text);
+      if (value === undefined) return undefined;
+      values[name] = value;
       start = end + until.length;
     }
     return start === path.length ? values : undefined;
@@ -79,5 +77,15 @@ export class UriTemplate {
     if (!name || this.#query.length > 0 || this.#variables.at(-1)?.until === '') return false;
     this.#variables.push({ name, reserved: operator === '+', until: '' });
     return true;
+  }
+}
+
+/** Undefined if it is badly encoded, or has a dot segment, which would lead a handler out of its folder. */
+function decode(text: string): string | undefined {
+  try {
+    const value = decodeURIComponent(text);
+    return /(^|[/\\])\.\.?([/\\]|$)/.test(value) ? undefined : value;
+  } catch {
+    return undefined;
   }
 }

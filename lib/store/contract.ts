@@ -44,7 +44,14 @@ export type Stop = () => void;
 /** The stream of a session that is tied to no request, and to which `publish` appends. */
 export const STANDING_STREAM = 'standing';
 
-export interface Store {
+declare const opaque: unique symbol;
+
+/** A store as users see it: something to pass on. The contract is not public, so that it can grow. */
+export interface OpaqueStore {
+  readonly [opaque]?: never;
+}
+
+export interface Store extends OpaqueStore {
   /**
    * Called by each server that starts using the store; the function returned is called when that server has closed.
    * A store holds connections and timers only while it is in use. Its data outlives that. `report` hears why

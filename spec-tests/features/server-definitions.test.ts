@@ -9,8 +9,8 @@ import fc from 'fast-check';
 import t from 'tap';
 import { z } from 'zod';
 import { createServer, listen, RpcError } from 'mcpwire/server';
-import { UriTemplate } from '#lib/server/uri-template.ts';
-import { Malformed, parseFrame } from '#lib/transports/frames.ts';
+import { UriTemplate } from '../../dist/server/uri-template.js';
+import { Malformed, parseFrame } from '../../dist/transports/server-frames.js';
 import { call, LEGACY, MODERN, openRaw, request, textOf } from '../../fixtures/server/raw.js';
 import { object } from '../../fixtures/server/subject.js';
 
@@ -147,6 +147,15 @@ t.test('a result that is not what was promised is an internal error, and onError
   t.same((await peer.ask(call(1, 'coded'))).error, { code: -32602, message: 'No such basket', data: { basket: 1 } });
 });
 
+t.test('an onError that throws or rejects harms nothing', async (t) => {
+  const broken = new Error('The logger is broken too.');
+  for (const onError of [() => Promise.reject(broken), () => JSON.parse('{')]) {
+    const server = createServer({ ...INFO, onError });
+    server.tool('fail', {}, () => Promise.reject(new Error('The real cause.')));
+    t.equal(textOf(await (await open(t, server)).ask(call(1, 'fail'))), 'The real cause.');
+  }
+});
+
 t.test('a structured result that is not an object reaches a legacy client as text alone', async (t) => {
   const server = createServer(INFO);
   server.tool('list', { outputSchema: { type: 'array' } }, () => ({ structuredContent: [1] }));
@@ -246,6 +255,11 @@ t.test('a URI template matches what it could have expanded to, and nothing else'
     ['x://{a}', 'x://'],
     ['x://{a}', 'x://%zz'],
     ['x://{a}', 'y://1'],
+    ['x://{a}', 'x://..%2F..%2Fx'],
+    ['x://{a}', 'x://%2e%2e'],
+    ['x://{a}', 'x://a%5C..%5Cb'],
+    ['x://{a}', 'x://..a%2Fb..', { a: '..a/b..' }],
+    ['file:///{+path}', 'file:///a/../b'],
     ['file:///{+path}', 'file:///a/b c.txt', { path: 'a/b c.txt' }],
     ['x://{+path}/raw/{rev}', 'x://a/b/raw/7', { path: 'a/b', rev: '7' }],
     ['x://a{/b}{/c}', 'x://a/1/2', { b: '1', c: '2' }],

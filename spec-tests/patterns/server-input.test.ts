@@ -135,9 +135,9 @@ t.test('a question that the client has not declared it can answer is never sent'
 
 t.test('a handler that changes its arguments is run again with them as they were sent', async (t) => {
   const { url, server } = await raw.serve(t);
-  server.tool('pop', {}, ({ stack }, { input }) => {
+  server.tool('pop', {}, ({ stack }, context) => {
     const top = stack.pop();
-    return input.roots() ? top : input.required();
+    return context.input.roots() ? top : context.input.required();
   });
   const params = { name: 'pop', arguments: { stack: ['under', 'top'] } };
   const modern = await openRaw(t, 'websocket', { url, version: MODERN, capabilities: ALL });

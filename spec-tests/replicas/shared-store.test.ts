@@ -1,6 +1,6 @@
 // The store contract, and two listeners that share one store as two replicas would.
 import t from 'tap';
-import { memoryStore } from '#lib/store/memory.ts';
+import { memoryStore } from '../../dist/store/memory.js';
 import { replicaRules } from '../../fixtures/server/replica-rules.js';
 import { storeContract } from '../../fixtures/server/store-contract.js';
 

@@ -11,7 +11,7 @@ import { isIPv6 } from 'node:net';
 import { messageOf } from '../../jsonrpc/errors.ts';
 import { isObject } from '../../jsonrpc/messages.ts';
 import type { Principal, VerifyToken } from '../../protocol/principal.ts';
-import { unavailable } from '../../protocol/serving.ts';
+import { unavailable } from '../../protocol/server-seam.ts';
 import { withoutPort } from './server-origin.ts';
 import type { OriginGuard } from './server-origin.ts';
 import { hasLapsed, Refusal } from './server-reply.ts';

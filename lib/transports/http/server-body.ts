@@ -1,8 +1,8 @@
 /** Reading a POST: its media types, and its body within the limit. */
 import type { IncomingMessage } from 'node:http';
-import type { Limits } from '../../protocol/serving.ts';
+import type { Limits } from '../../protocol/server-limits.ts';
 import { JSON_TYPE, mediaType } from '../../wire/header-values.ts';
-import { tooLarge } from '../frames.ts';
+import { tooLarge } from '../server-frames.ts';
 import { Refusal } from './server-reply.ts';
 import type { Reply } from './server-reply.ts';
 

@@ -3,17 +3,22 @@
  *
  * No head is written until the first output. That is what lets a plain answer go out as plain JSON, and an error
  * choose its status. A reply has no timer or listener of its own until it needs one: one clock ticks them all.
+ *
+ *   empty     a status and no body           finish   a POST's answer, as JSON or as its stream's last event
+ *   json      a status and JSON text         end      the stream, once what is queued has been sent
+ *   respond   a JSON-RPC response as JSON    cut      the exchange, now
+ *   refuse    an error that was thrown
  */
 import type { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from 'node:http';
 import { encodeResponse, errorResponse, INVALID_REQUEST, RpcError } from '../../jsonrpc/errors.ts';
 import type { Id, Response } from '../../jsonrpc/messages.ts';
 import type { Principal } from '../../protocol/principal.ts';
-import { isUnavailable } from '../../protocol/serving.ts';
-import type { Limits } from '../../protocol/serving.ts';
+import { isUnavailable } from '../../protocol/server-seam.ts';
+import type { Limits } from '../../protocol/server-limits.ts';
 import { firstValue, JSON_TYPE, SSE_TYPE } from '../../wire/header-values.ts';
 import { formatEvent, KEEP_ALIVE } from '../../wire/sse-writer.ts';
-import { Backlog } from '../backlog.ts';
-import { Outbox } from '../outbox.ts';
+import { BoundedOutbox } from '../server-backlog.ts';
+import { encodeAnswer } from '../server-frames.ts';
 
 /** Thrown to answer with an HTTP error. Its body is a JSON-RPC error. */
 export class Refusal extends RpcError {
@@ -52,7 +57,7 @@ export class Reply {
   whenAbandoned: ((reason: string) => void) | undefined;
   readonly #limits: Limits;
   #quietSince = performance.now();
-  #stream: { outbox: Outbox; backlog: Backlog } | undefined;
+  #stream: BoundedOutbox | undefined;
   #closed: Promise<void> | undefined;
   #markClosed: (() => void) | undefined;
 
@@ -111,8 +116,7 @@ export class Reply {
 
   /** Ends a POST with its response, or those of a batch as text, or nothing if the request was cancelled. */
   finish(response: Response | string | undefined, status?: number): void {
-    if (this.#stream && response)
-      this.write(formatEvent(typeof response === 'string' ? response : encodeResponse(response)));
+    if (this.#stream && response) this.write(formatEvent(encodeAnswer(response)));
     if (this.#stream || !response) this.end();
     else if (typeof response === 'string') this.json(200, response);
     else this.respond(response, status);
@@ -129,18 +133,17 @@ export class Reply {
     if (!this.open) return;
     const { response } = this;
     if (!this.#stream) {
-      const backlog = new Backlog(response, this.#limits.maxUnsentBytes, () => response.destroy());
-      this.#stream = { outbox: new Outbox(response), backlog };
+      this.#stream = new BoundedOutbox(response, this.#limits.maxUnsentBytes, () => response.destroy());
       response.writeHead(200, STREAM_HEADERS);
     }
     this.#quietSince = performance.now();
     // An empty write would not send the head.
-    if (this.#stream.backlog.admits(text)) response.write(text || KEEP_ALIVE);
+    if (this.#stream.admits(text)) response.write(text || KEEP_ALIVE);
   }
 
   /** See `Duplex.room`. */
   room(): Promise<void> | undefined {
-    return this.open ? this.#stream?.outbox.room() : undefined;
+    return this.open ? this.#stream?.room() : undefined;
   }
 
   /** Ends the event stream, having opened it if need be: a request that gets no response still needs a head. */

@@ -6,11 +6,12 @@
  */
 import { isRequest } from '../../jsonrpc/messages.ts';
 import type { Message } from '../../jsonrpc/messages.ts';
-import { SHUTTING_DOWN, unavailable } from '../../protocol/serving.ts';
-import type { Limits, Service } from '../../protocol/serving.ts';
+import { SHUTTING_DOWN, unavailable } from '../../protocol/server-seam.ts';
+import type { Limits } from '../../protocol/server-limits.ts';
+import type { Service } from '../../protocol/server-seam.ts';
 import type { Store } from '../../store/contract.ts';
-import { Connection, whileBusy } from '../connection.ts';
-import type { Host, ServerDuplex } from '../connection.ts';
+import { ChannelSession, whileBusy } from '../server-channel.ts';
+import type { Host, ServerDuplex } from '../server-channel.ts';
 import type { BearerGuard, Place } from './server-bearer.ts';
 import type { Reply } from './server-reply.ts';
 
@@ -33,7 +34,7 @@ export class Site implements Host {
   readonly chores = new Set<(now: number) => void>();
   /** Those that came by POST. A channel has its own. */
   readonly listens = new Set<() => void>();
-  readonly #connections = new Set<Connection>();
+  readonly #channels = new Set<ChannelSession>();
   readonly #bearer: BearerGuard | undefined;
   readonly #clock: NodeJS.Timeout;
   #closing = false;
@@ -63,24 +64,24 @@ export class Site implements Host {
   /** Channels and listens are the sessions that live in this process rather than in the store. */
   requireVacancy(): void {
     this.requireOpen();
-    if (this.#connections.size + this.listens.size >= this.limits.maxSessions) throw tooManySessions(this.limits);
+    if (this.#channels.size + this.listens.size >= this.limits.maxSessions) throw tooManySessions(this.limits);
   }
 
   /** Serves a channel until it ends. */
   async serve(duplex: ServerDuplex): Promise<void> {
-    const connection = new Connection(this, duplex);
-    this.#connections.add(connection);
-    await connection.run().finally(() => this.#connections.delete(connection));
+    const channel = new ChannelSession(this, duplex);
+    this.#channels.add(channel);
+    await channel.run().finally(() => this.#channels.delete(channel));
   }
 
   async close(): Promise<void> {
     this.#closing = true;
     for (const end of this.listens) end();
-    for (const connection of this.#connections) connection.drain();
+    for (const channel of this.#channels) channel.drain();
     await whileBusy(() => this.#busy(), this.limits.shutdownMs);
 
     for (const reply of this.replies) reply.whenAbandoned?.('The server shut down before the request finished.');
-    const closed = Promise.all([...this.#connections].map((connection) => connection.close()));
+    const closed = Promise.all([...this.#channels].map((channel) => channel.close()));
     await whileBusy(() => [...this.replies].some((reply) => isPost(reply) && !reply.gone), TICK_MS);
     for (const reply of this.replies) reply.cut();
     await closed;
@@ -89,7 +90,7 @@ export class Site implements Host {
 
   #busy(): boolean {
     const working = (reply: Reply): boolean => isPost(reply) || (!reply.gone && reply.response.writableLength > 0);
-    return [...this.replies].some(working) || [...this.#connections].some(({ busy }) => busy);
+    return [...this.replies].some(working) || [...this.#channels].some(({ busy }) => busy);
   }
 
   #tick(): void {
@@ -105,4 +106,11 @@ function isPost({ request }: Reply): boolean {
 
 export function tooManySessions({ maxSessions }: Limits): Error {
   return unavailable(`The server already has ${maxSessions} sessions (maxSessions).`);
+}
+
+let uuid: Promise<typeof import('uuid')> | undefined;
+
+/** Unguessable, since with no token it is all that guards a session. uuid is slow to load, and loads on first use. */
+export async function newSessionId(): Promise<string> {
+  return (await (uuid ??= import('uuid'))).v4();
 }

@@ -11,13 +11,14 @@
 import { isRequest } from '../../jsonrpc/messages.ts';
 import type { Principal } from '../../protocol/principal.ts';
 import { findRevision, HEADERLESS_REVISION } from '../../protocol/revisions.ts';
-import { storeFailed } from '../../protocol/serving.ts';
+import { storeFailed } from '../../protocol/server-seam.ts';
+import type { Store } from '../../store/contract.ts';
 import { SSE_TYPE } from '../../wire/header-values.ts';
 import { formatEvent } from '../../wire/sse-writer.ts';
-import { Malformed, messagesIn, parseFrame } from '../frames.ts';
+import { Malformed, messagesIn, parseFrame } from '../server-frames.ts';
 import { accepts, readBody } from '../http/server-body.ts';
 import { Refusal } from '../http/server-reply.ts';
-import { newSessionId } from '../http/server-session-id.ts';
+import { newSessionId } from '../http/server-site.ts';
 import type { Site, Visit } from '../http/server-site.ts';
 
 /** Each POST has its own token, which may have more scopes than the one that opened the stream. */
@@ -103,15 +104,19 @@ export class SseEnd {
     const inbox = this.#inboxes.get(address);
     if (inbox) return inbox({ frame, principal });
 
-    // A 503 invites the client to send again, so only a harmless read may cause one. A failed publish may have arrived.
     const { store } = this.#site;
-    await store.hasLease(address).catch(storeFailed);
+    await requireReachable(store);
     const posted: Posted = { frame, principal: principal && { ...principal, revoked: undefined } };
     const heard = await store.publish(address, JSON.stringify(posted)).catch(() => {
       throw new Refusal(500, "The server's store failed while passing the message on.");
     });
     if (!heard) throw new Refusal(404, 'Session not found: its stream has ended.');
   }
+}
+
+/** A 503 invites the client to send again, so only a harmless read may cause one: a failed publish may have arrived. */
+async function requireReachable(store: Store): Promise<void> {
+  await store.hasLease('').catch(storeFailed);
 }
 
 /** The owner is part of the address, so to another principal the session does not exist. */

@@ -10,11 +10,10 @@
  */
 import type { Principal } from '../../protocol/principal.ts';
 import { LineReader } from '../../wire/lines.ts';
-import { Backlog } from '../backlog.ts';
-import { Connection, whileBusy } from '../connection.ts';
-import type { Host } from '../connection.ts';
-import { tooLarge } from '../frames.ts';
-import { Outbox } from '../outbox.ts';
+import { BoundedOutbox } from '../server-backlog.ts';
+import { ChannelSession, whileBusy } from '../server-channel.ts';
+import type { Host } from '../server-channel.ts';
+import { tooLarge } from '../server-frames.ts';
 
 export async function serveStandardStreams(host: Host, principal: Principal | undefined): Promise<void> {
   const { stdin, stdout } = process;
@@ -29,23 +28,22 @@ export async function serveStandardStreams(host: Host, principal: Principal | un
     stdin.destroy();
     markEnded();
   }
-  const outbox = new Outbox(stdout);
-  const backlog = new Backlog(stdout, maxUnsentBytes, () => {
+  const outbox = new BoundedOutbox(stdout, maxUnsentBytes, () => {
     process.stderr.write(`The client has left more than ${maxUnsentBytes} bytes unread (maxUnsentBytes). Stopping.\n`);
     end();
   });
   stdout.on('error', end);
 
   async function finish(): Promise<void> {
-    connection.inputEnded();
-    await whileBusy(() => open && (connection.busy || stdout.writableLength > 0), shutdownMs);
+    session.inputEnded();
+    await whileBusy(() => open && (session.busy || stdout.writableLength > 0), shutdownMs);
     end();
   }
 
-  const connection: Connection = new Connection(host, {
+  const session: ChannelSession = new ChannelSession(host, {
     principal,
     run(onLine) {
-      const onOverflow = (start: string): void => connection.refuse(tooLarge(maxMessageBytes, start));
+      const onOverflow = (start: string): void => session.refuse(tooLarge(maxMessageBytes, start));
       const lines = new LineReader(maxMessageBytes, { onLine, onOverflow });
       stdin.on('data', (chunk: Buffer) => lines.feed(chunk));
       stdin.on('error', () => void finish());
@@ -56,14 +54,14 @@ export async function serveStandardStreams(host: Host, principal: Principal | un
       return ended;
     },
     send(frame) {
-      if (!open || !backlog.admits(frame)) return;
+      if (!open || !outbox.admits(frame)) return;
       outbox.join();
       write(`${frame}\n`);
     },
     room: () => (open ? outbox.room() : undefined),
     close: async () => end(),
   });
-  await connection.run();
+  await session.run();
 }
 
 /** Sends to stderr all else that the process prints, `console.log` included, and returns the one way to stdout. */

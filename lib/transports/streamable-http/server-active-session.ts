@@ -7,7 +7,7 @@ import type { Message } from '../../jsonrpc/messages.ts';
 import type { Route } from '../../jsonrpc/transport.ts';
 import { findRevision } from '../../protocol/revisions.ts';
 import type { Revision } from '../../protocol/revisions.ts';
-import type { Caller, Session, SessionState, Topic } from '../../protocol/serving.ts';
+import type { Caller, Session, SessionState, Topic } from '../../protocol/server-seam.ts';
 import type { SessionFields } from '../../store/contract.ts';
 import type { Reply } from '../http/server-reply.ts';
 import type { Site } from '../http/server-site.ts';

@@ -12,15 +12,16 @@ import { randomUUID } from 'node:crypto';
 import { answer, Incoming } from '../../jsonrpc/dispatcher.ts';
 import { isRequest, isResponse } from '../../jsonrpc/messages.ts';
 import type { Message, Request, Response } from '../../jsonrpc/messages.ts';
-import { storeFailed } from '../../protocol/serving.ts';
-import type { Caller } from '../../protocol/serving.ts';
+import { findRevision } from '../../protocol/revisions.ts';
+import type { Revision } from '../../protocol/revisions.ts';
+import { storeFailed } from '../../protocol/server-seam.ts';
+import type { Caller } from '../../protocol/server-seam.ts';
 import type { SessionFields, Stop } from '../../store/contract.ts';
-import { answerBatch, Malformed, messagesIn, underRevision } from '../frames.ts';
-import type { Batch, Deliver } from '../frames.ts';
+import { answerFrame, messagesIn } from '../server-frames.ts';
+import type { Batch, Deliver } from '../server-frames.ts';
 import { Refusal } from '../http/server-reply.ts';
 import type { Reply } from '../http/server-reply.ts';
-import { newSessionId } from '../http/server-session-id.ts';
-import { tooManySessions } from '../http/server-site.ts';
+import { newSessionId, tooManySessions } from '../http/server-site.ts';
 import type { Site } from '../http/server-site.ts';
 import { ActiveSession, NO_ROUTE } from './server-active-session.ts';
 import type { Notice } from './server-active-session.ts';
@@ -39,13 +40,10 @@ export class Sessions {
     site.chores.add((now) => this.#active.forEach((session) => session.tick(now)));
   }
 
-  async post(reply: Reply, posted: Message | Batch): Promise<void> {
-    if ('method' in posted && isRequest(posted) && posted.method === 'initialize')
-      return this.#initialize(reply, posted);
+  async post(reply: Reply, frame: Message | Batch): Promise<void> {
+    if ('method' in frame && isRequest(frame) && frame.method === 'initialize') return this.#initialize(reply, frame);
     const session = await this.#enter(reply);
     try {
-      const frame = underRevision(posted, session.revision);
-      if (frame instanceof Malformed) return reply.respond(frame.response(session.revision), 400);
       const messages = messagesIn(frame);
       for (const message of messages) if (concernsACall(message)) await this.#tell(session.id, { message });
 
@@ -54,7 +52,7 @@ export class Sessions {
       const caller: Caller = { route, principal: reply.principal, session };
       const deliver = (message: Message): ReturnType<Deliver> =>
         concernsACall(message) ? undefined : session.dispatcher.receive(message, caller);
-      const response = await (Array.isArray(frame) ? answerBatch(frame, deliver) : deliver(frame));
+      const response = await answerFrame(frame, deliver);
       if (ids.length === 0 && response === undefined) reply.empty(202);
       else await route.finish(response);
     } finally {
@@ -78,6 +76,10 @@ export class Sessions {
     await this.#site.store.deleteSession(id).catch(storeFailed);
     await this.#tell(id, { ended: true });
     reply.empty(204);
+  }
+
+  async revisionOf(reply: Reply): Promise<Revision | undefined> {
+    return findRevision((await this.#read(reply)).fields.protocolVersion);
   }
 
   /** Passes on a response that was not itself posted. */

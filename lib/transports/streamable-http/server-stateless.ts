@@ -15,10 +15,10 @@ import type { Message, Request, Response } from '../../jsonrpc/messages.ts';
 import type { Route } from '../../jsonrpc/transport.ts';
 import { MISSING_CAPABILITY, UNSUPPORTED_VERSION } from '../../protocol/meta.ts';
 import type { Revision } from '../../protocol/revisions.ts';
-import type { Caller } from '../../protocol/serving.ts';
+import type { Caller } from '../../protocol/server-seam.ts';
 import { formatEvent } from '../../wire/sse-writer.ts';
-import { answerBatch, Malformed, underRevision } from '../frames.ts';
-import type { Batch, Deliver } from '../frames.ts';
+import { answerFrame } from '../server-frames.ts';
+import type { Batch, Deliver } from '../server-frames.ts';
 import type { Reply } from '../http/server-reply.ts';
 import type { Site } from '../http/server-site.ts';
 
@@ -51,13 +51,11 @@ export class StatelessPosts {
     reply.finish(response, response && 'error' in response ? MODERN_STATUS.get(response.error.code) : 200);
   }
 
-  async legacy(reply: Reply, posted: Message | Batch, revision: Revision): Promise<void> {
-    const frame = underRevision(posted, revision);
-    if (frame instanceof Malformed) return reply.respond(frame.response(revision), 400);
+  async legacy(reply: Reply, frame: Message | Batch, revision: Revision): Promise<void> {
     const incoming = new Incoming<Caller>({ route: routeOf(reply), principal: reply.principal, revision });
     this.#attend(reply, incoming);
     const deliver: Deliver = (message) => (isRequest(message) ? this.#answer(reply, message, incoming) : undefined);
-    const response = await (Array.isArray(frame) ? answerBatch(frame, deliver) : deliver(frame));
+    const response = await answerFrame(frame, deliver);
     if (response) reply.finish(response);
     else reply.empty(202);
   }

@@ -13,10 +13,10 @@
  * error. For that it needs the request's id, which is therefore part of the stream's name.
  */
 import { randomBytes } from 'node:crypto';
-import { encodeResponse, errorResponse, McpwireError } from '../../jsonrpc/errors.ts';
+import { errorResponse, McpwireError } from '../../jsonrpc/errors.ts';
 import type { Id, Notification, Request, Response } from '../../jsonrpc/messages.ts';
 import type { Cancel, Route } from '../../jsonrpc/transport.ts';
-import { storeFailed } from '../../protocol/serving.ts';
+import { storeFailed } from '../../protocol/server-seam.ts';
 import { STANDING_STREAM } from '../../store/contract.ts';
 import type { Follower, LoggedEvent, Stop } from '../../store/contract.ts';
 import { SSE_TYPE } from '../../wire/header-values.ts';
@@ -24,6 +24,7 @@ import { formatEvent } from '../../wire/sse-writer.ts';
 import { cancellation } from '../channel.ts';
 import { Refusal } from '../http/server-reply.ts';
 import type { Reply } from '../http/server-reply.ts';
+import { encodeAnswer } from '../server-frames.ts';
 import type { ActiveSession } from './server-active-session.ts';
 
 /** A call that is silent for this long becomes a stream, so that it can be resumed. */
@@ -77,8 +78,7 @@ export class ResumableAnswer implements Route {
     const reply = this.#reply;
     const stream = this.#stream;
     if (stream === undefined) return reply.finish(response);
-    const text = typeof response === 'object' ? encodeResponse(response) : (response ?? '');
-    return this.#enqueue(stream, text, true).then(() => {
+    return this.#enqueue(stream, encodeAnswer(response ?? ''), true).then(() => {
       clearInterval(this.#renewal);
       release(this.#session, stream, reply);
       reply.end();

@@ -14,7 +14,7 @@ import { isModern, unsupportedVersion } from '../../protocol/envelope.ts';
 import { findRevision, HEADERLESS_REVISION } from '../../protocol/revisions.ts';
 import type { Revision } from '../../protocol/revisions.ts';
 import { JSON_TYPE, SSE_TYPE } from '../../wire/header-values.ts';
-import { Malformed, messagesIn, parseFrame } from '../frames.ts';
+import { Malformed, messagesIn, parseFrame, unwantedBatch } from '../server-frames.ts';
 import { accepts, readBody } from '../http/server-body.ts';
 import { Refusal } from '../http/server-reply.ts';
 import type { Reply } from '../http/server-reply.ts';
@@ -69,17 +69,18 @@ export class StreamableHttpEnd {
       if (frame.substitute && reply.header('mcp-session-id')) await this.#sessions?.forward(reply, frame.substitute);
       return reply.respond(frame.response(named ?? HEADERLESS_REVISION), 400);
     }
-    if (!Array.isArray(frame)) {
+    if (Array.isArray(frame)) {
+      const revision = this.#sessions && named?.era !== 'modern' ? await this.#sessions.revisionOf(reply) : named;
+      if (revision && !revision.batches) return reply.respond(unwantedBatch().response(revision), 400);
+    } else {
       reply.requestId = isRequest(frame) ? frame.id : undefined;
-      if (named?.era === 'modern' || ('params' in frame && isModern(frame.params)))
-        return this.#postModern(visit, frame);
+      const modern = named?.era === 'modern' || ('params' in frame && isModern(frame.params));
+      if (modern) return this.#postModern(visit, frame);
     }
 
-    const revision = declaredRevision(reply);
-    if (revision?.era === 'modern') throw new Refusal(400, 'Batches are not accepted under this protocol version.');
+    const revision = declaredRevision(reply) ?? HEADERLESS_REVISION;
     this.#site.admit(visit, messagesIn(frame));
-    if (this.#sessions) return this.#sessions.post(reply, frame);
-    return this.#stateless.legacy(reply, frame, revision ?? HEADERLESS_REVISION);
+    return this.#sessions ? this.#sessions.post(reply, frame) : this.#stateless.legacy(reply, frame, revision);
   }
 
   #postModern(visit: Visit, message: Message): Promise<void> | void {

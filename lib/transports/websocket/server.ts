@@ -11,11 +11,10 @@ import { createRequire } from 'node:module';
 import type { Socket } from 'node:net';
 import type { WebSocket, WebSocketServer } from 'ws';
 import type { Principal } from '../../protocol/principal.ts';
-import { Backlog } from '../backlog.ts';
+import { BoundedOutbox } from '../server-backlog.ts';
 import { hasLapsed } from '../http/server-reply.ts';
 import type { Reply } from '../http/server-reply.ts';
 import type { Site } from '../http/server-site.ts';
-import { Outbox } from '../outbox.ts';
 
 const GOING_AWAY = 1001;
 const POLICY_VIOLATION = 1008;
@@ -53,8 +52,7 @@ export class WebSocketEnd {
 
   async #serve(webSocket: WebSocket, socket: Socket, principal: Principal | undefined): Promise<void> {
     const { limits, chores } = this.#site;
-    const outbox = new Outbox(socket);
-    const backlog = new Backlog(socket, limits.maxUnsentBytes, () => webSocket.terminate());
+    const outbox = new BoundedOutbox(socket, limits.maxUnsentBytes, () => webSocket.terminate());
     const closed = new Promise<void>((resolve) => webSocket.once('close', () => resolve()));
     // ws has already closed the socket with the right code, such as 1009 for a message past the limit.
     webSocket.on('error', () => {});
@@ -76,7 +74,7 @@ export class WebSocketEnd {
         return closed;
       },
       send(frame) {
-        if (!usable() || !backlog.admits(frame)) return;
+        if (!usable() || !outbox.admits(frame)) return;
         outbox.join();
         webSocket.send(frame);
       },

@@ -11,35 +11,6 @@ import type { Principal } from './principal.ts';
 import type { ProtocolVersion, Revision } from './revisions.ts';
 import type { ClientCapabilities, LogLevel } from './types.ts';
 
-export interface Limits {
-  /** Of one incoming message. Default 64 MiB. */
-  readonly maxMessageBytes: number;
-  /** How deep an incoming message's JSON may nest. Default 256. */
-  readonly maxDepth: number;
-  /** Requests being answered for one peer. Default 1,024. */
-  readonly maxInFlight: number;
-  /** Output that one peer has not read, beyond the message being written. Default 16 MiB. */
-  readonly maxUnsentBytes: number;
-  /** Resources that one session or one listen may subscribe to. Default 1,024. */
-  readonly maxSubscriptions: number;
-  /** Default 20,000. */
-  readonly maxSessions: number;
-  /** How long a session lives with no request, no call under way and no open stream. Default 30 minutes. */
-  readonly sessionIdleMs: number;
-  /** Events kept for one session to resume from. Default 10,000. */
-  readonly maxReplayEvents: number;
-  /** Their size. Default 16 MiB. */
-  readonly maxReplayBytes: number;
-  /** Their size in all sessions together. Default 256 MiB. */
-  readonly maxTotalReplayBytes: number;
-  /** How long a client has to answer a handler's questions. Default 10 minutes. */
-  readonly inputTimeoutMs: number;
-  /** How long a stream or socket may be quiet before it gets a keep-alive. Default 15 s. */
-  readonly keepAliveMs: number;
-  /** How long calls get to finish when the server stops. Default 5 s, and 60 s on stdio. */
-  readonly shutdownMs: number;
-}
-
 export interface Service {
   readonly answer: Handler<Caller>;
   readonly notified: (notification: Notification, caller: Caller) => void;

@@ -6,11 +6,12 @@
  * reader past the limit for a moment, so it gets a second to catch up, unless it is very far behind.
  */
 import type { Writable } from 'node:stream';
+import { Outbox } from './outbox.ts';
 
 const CATCH_UP_MS = 1000;
 const VERY_FAR = 4;
 
-export class Backlog {
+export class BoundedOutbox extends Outbox {
   readonly #stream: Writable;
   readonly #maxBytes: number;
   readonly #disconnect: () => void;
@@ -19,6 +20,7 @@ export class Backlog {
   #deadline: NodeJS.Timeout | undefined;
 
   constructor(stream: Writable, maxBytes: number, disconnect: () => void) {
+    super(stream);
     this.#stream = stream;
     this.#maxBytes = maxBytes;
     this.#disconnect = disconnect;

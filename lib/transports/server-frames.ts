@@ -9,7 +9,7 @@ import { faultIn, isId, isObject } from '../jsonrpc/messages.ts';
 import type { Id, Message, Response } from '../jsonrpc/messages.ts';
 import { METHODS } from '../protocol/methods.ts';
 import type { Revision } from '../protocol/revisions.ts';
-import type { Limits } from '../protocol/serving.ts';
+import type { Limits } from '../protocol/server-limits.ts';
 
 /** What can be told of a frame that is not, or not wholly, parsed. */
 interface Outline {
@@ -57,9 +57,8 @@ export function tooLarge(maxBytes: number, start = ''): Malformed {
   return new Malformed(INVALID_REQUEST, `The message is larger than ${maxBytes} bytes (maxMessageBytes).`, scan(start));
 }
 
-/** The frame as a revision reads it: only one of them has batches. */
-export function underRevision(frame: Frame, revision: Revision | undefined): Frame {
-  if (!Array.isArray(frame) || revision?.batches) return frame;
+/** Only one revision has batches. */
+export function unwantedBatch(): Malformed {
   return new Malformed(INVALID_REQUEST, 'Batches are not accepted under this protocol version.');
 }
 
@@ -67,8 +66,19 @@ export function messagesIn(frame: Frame): Message[] {
   return (Array.isArray(frame) ? frame : [frame]).filter((member): member is Message => !(member instanceof Malformed));
 }
 
-/** Delivers a batch's messages in order. Resolves to the array of their responses as text, if there are any. */
-export async function answerBatch(batch: Batch, deliver: Deliver): Promise<string | undefined> {
+/** Delivers a frame's messages in order. Gives a request's response, or those of a batch as the text of an array. */
+export function answerFrame(
+  frame: Message | Batch,
+  deliver: Deliver,
+): Promise<Response | string | undefined> | undefined {
+  return Array.isArray(frame) ? answerBatch(frame, deliver) : deliver(frame);
+}
+
+export function encodeAnswer(answer: Response | string): string {
+  return typeof answer === 'string' ? answer : encodeResponse(answer);
+}
+
+async function answerBatch(batch: Batch, deliver: Deliver): Promise<string | undefined> {
   const responses = await Promise.all(
     batch.map(async (member) =>
       member instanceof Malformed ? errorResponse(member.id ?? null, member.error) : deliver(member),

@@ -11,13 +11,14 @@ import { isId } from '../jsonrpc/messages.ts';
 import type { Route } from '../jsonrpc/transport.ts';
 import type { Principal } from '../protocol/principal.ts';
 import { findRevision } from '../protocol/revisions.ts';
-import { SHUTTING_DOWN, unavailable } from '../protocol/serving.ts';
-import type { Caller, Limits, Service, Session, SessionState, Topic } from '../protocol/serving.ts';
+import { SHUTTING_DOWN, unavailable } from '../protocol/server-seam.ts';
+import type { Limits } from '../protocol/server-limits.ts';
+import type { Caller, Service, Session, SessionState, Topic } from '../protocol/server-seam.ts';
 import type { Stop, Store } from '../store/contract.ts';
 import { Channel } from './channel.ts';
 import type { Duplex } from './channel.ts';
-import { answerBatch, Malformed, parseFrame, underRevision } from './frames.ts';
-import type { Deliver, Frame } from './frames.ts';
+import { answerFrame, encodeAnswer, Malformed, parseFrame, unwantedBatch } from './server-frames.ts';
+import type { Deliver, Frame } from './server-frames.ts';
 
 /** What every server end is given. */
 export interface Host {
@@ -31,7 +32,7 @@ export interface ServerDuplex extends Duplex {
   readonly principal: Principal | undefined;
 }
 
-export class Connection implements Session {
+export class ChannelSession implements Session {
   readonly dispatcher: Dispatcher<Caller>;
   state: SessionState = {};
   readonly #host: Host;
@@ -138,11 +139,10 @@ export class Connection implements Session {
     this.#watched.delete(name);
   }
 
-  #read(parsed: Frame, deliver: Deliver): void {
-    const frame = Array.isArray(parsed) ? underRevision(parsed, findRevision(this.state.protocolVersion)) : parsed;
+  #read(frame: Frame, deliver: Deliver): void {
     if (frame instanceof Malformed) this.refuse(frame);
-    else if (Array.isArray(frame)) void answerBatch(frame, deliver).then((text) => text && this.#send(text));
-    else void deliver(frame)?.then((response) => response && this.#send(encodeResponse(response)));
+    else if (Array.isArray(frame) && !findRevision(this.state.protocolVersion)?.batches) this.refuse(unwantedBatch());
+    else void answerFrame(frame, deliver)?.then((answer) => answer && this.#send(encodeAnswer(answer)));
   }
 
   #send(text: string): void {

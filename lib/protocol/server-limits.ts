@@ -1,0 +1,57 @@
+/** A server's limits and their defaults. Each is an option of the same name. */
+
+const MIB = 1024 * 1024;
+const MINUTE = 60_000;
+
+const ON_EVERY_TRANSPORT = {
+  /** Of one incoming message. */
+  maxMessageBytes: 64 * MIB,
+  /** How deep an incoming message's JSON may nest. */
+  maxDepth: 256,
+  /** Requests being answered for one peer. */
+  maxInFlight: 1024,
+  /** Output that one peer has not read, beyond the message being written. */
+  maxUnsentBytes: 16 * MIB,
+  /** Resources that one session or one listen may subscribe to. */
+  maxSubscriptions: 1024,
+  /** How long a client has to answer a handler's questions. */
+  inputTimeoutMs: 10 * MINUTE,
+  /** How long calls get to finish when the server stops. */
+  shutdownMs: 5000,
+};
+
+const ON_A_NETWORK = {
+  maxSessions: 20_000,
+  /** How long a session lives with no request, no call under way and no open stream. */
+  sessionIdleMs: 30 * MINUTE,
+  /** Events kept for one session to resume from. */
+  maxReplayEvents: 10_000,
+  /** Their size. */
+  maxReplayBytes: 16 * MIB,
+  /** Their size in all sessions together. */
+  maxTotalReplayBytes: 256 * MIB,
+  /** How long a stream or socket may be quiet before it gets a keep-alive. */
+  keepAliveMs: 15_000,
+};
+
+/** A client that wants the process gone sooner will signal it, and one that piped its requests in wants the replies. */
+export const STDIO_SHUTDOWN_MS = MINUTE;
+
+export type CommonLimits = Readonly<typeof ON_EVERY_TRANSPORT>;
+export type Limits = CommonLimits & Readonly<typeof ON_A_NETWORK>;
+
+/** Node's timers, and ws's limit, are 32-bit. */
+const MAX_LIMIT = 2 ** 31 - 1;
+
+export function readLimits(options: Partial<Limits>): Limits {
+  const limits = { ...ON_EVERY_TRANSPORT, ...ON_A_NETWORK };
+  for (const name of Object.keys(limits) as (keyof Limits)[]) {
+    const value = options[name] ?? limits[name];
+    const least = name === 'shutdownMs' ? 0 : 1;
+    if (typeof value !== 'number' || !(value >= least)) {
+      throw new TypeError(`${name} must be a number, ${least} or more.`);
+    }
+    limits[name] = name === 'maxTotalReplayBytes' ? value : Math.min(Math.floor(value), MAX_LIMIT);
+  }
+  return limits;
+}
