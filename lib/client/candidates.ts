@@ -8,6 +8,7 @@ import type { Transport } from '../jsonrpc/transport.ts';
 import type { Access } from '../transports/http/access.ts';
 import type { Link } from '../transports/link.ts';
 import type { Command } from '../transports/stdio/process.ts';
+import { MCPWIRE } from '../version.ts';
 import { describeCommand, describeUrl } from '../wire/redaction.ts';
 import type { Context } from './context.ts';
 import { parseTarget } from './detect.ts';
@@ -28,6 +29,9 @@ export interface Candidate {
 /** A silent stream may be a Streamable HTTP server's, or a slow start. */
 const FIRST_PATIENCE_MS = 3000;
 const SECOND_PATIENCE_MS = 15_000;
+
+/** Firewalls in front of hosted servers refuse a request that has none. */
+const USER_AGENT = { 'user-agent': `${MCPWIRE.name}/${MCPWIRE.version}` };
 
 const ENTRY_TYPES = new Map<string, TransportName>([
   ['stdio', 'stdio'],
@@ -90,7 +94,7 @@ async function forUrl(
   const accessTo = (url: URL): Access =>
     new Access({
       url,
-      headers: typeof settings.headers === 'object' ? { ...headers, ...settings.headers } : headers,
+      headers: { ...USER_AGENT, ...headers, ...(typeof settings.headers === 'object' && settings.headers) },
       askHeaders: typeof settings.headers === 'function' ? settings.headers : undefined,
       auth: settings.auth,
       tls: settings.tls,

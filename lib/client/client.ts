@@ -1,5 +1,5 @@
 /** The client as its caller sees it: the same in both eras, on every transport, and across reconnects. */
-import { McpwireError, messageOf, RpcError } from '../jsonrpc/errors.ts';
+import { McpwireError, messageOf } from '../jsonrpc/errors.ts';
 import type { JsonObject } from '../jsonrpc/messages.ts';
 import type { ProtocolVersion } from '../protocol/revisions.ts';
 import { LOG_LEVELS } from '../protocol/types.ts';
@@ -13,7 +13,7 @@ import { meansEmptyList, toolResult } from './leniency.ts';
 import { listAll } from './lists.ts';
 import type { ListMethod } from './lists.ts';
 import type { CallOptions, ClientState, RequestOptions } from './options.ts';
-import { Requests } from './requests.ts';
+import { isConnectionFailure, Requests } from './requests.ts';
 import { Subscriptions } from './subscriptions.ts';
 import { Supervisor } from './supervisor.ts';
 import { ToolWatch } from './tool-watch.ts';
@@ -180,7 +180,7 @@ export class Client {
     try {
       if (logLevel) await era.setLogLevel(logLevel);
     } catch (error) {
-      if (!(error instanceof RpcError)) throw error;
+      if (era.connection.cause || isConnectionFailure(error)) throw error;
       events.warn('BACKGROUND_FAILURE', `Setting the log level again failed: ${messageOf(error)}`);
     }
     await this.#subscriptions.restore(era);

@@ -6,6 +6,7 @@ import { Dispatcher } from '../jsonrpc/dispatcher.ts';
 import type { Call } from '../jsonrpc/dispatcher.ts';
 import { McpwireError, messageOf } from '../jsonrpc/errors.ts';
 import type { Outcome } from '../jsonrpc/errors.ts';
+import { isId } from '../jsonrpc/messages.ts';
 import type { Id, JsonObject, Notification, Response } from '../jsonrpc/messages.ts';
 import type { Transport } from '../jsonrpc/transport.ts';
 import type { Revision } from '../protocol/revisions.ts';
@@ -25,6 +26,7 @@ const MAX_SKIPPED_AT_START = 100_000;
 const MAX_QUOTED = 16 * 1024;
 
 export class Connection implements Link {
+  #onEnd!: (cause: McpwireError) => void;
   readonly maxMessageBytes: number;
   readonly observe: ((event: WireEvent) => void) | undefined;
   readonly dispatcher: Dispatcher;
@@ -33,6 +35,8 @@ export class Connection implements Link {
   intercept: ((notification: Notification) => boolean) | undefined;
   /** Why it ended, once it has. */
   cause: McpwireError | undefined;
+  /** Resolves with that cause. */
+  readonly ended = new Promise<McpwireError>((resolve) => (this.#onEnd = resolve));
   readonly #context: Context;
   /** The end of stderr and of what was skipped: often the only account of why a server died. */
   readonly #lastWords: string[] = [];
@@ -57,8 +61,8 @@ export class Connection implements Link {
   start(transport: Transport): void {
     this.#transport = transport;
     transport.run(this.dispatcher.receive).then(
-      () => this.#end(new Error('The transport ended.')),
-      (error: unknown) => this.#end(error),
+      () => this.fail(new Error('The transport ended.')),
+      (error: unknown) => this.fail(error),
     );
   }
 
@@ -66,8 +70,9 @@ export class Connection implements Link {
     return this.dispatcher.call(this.#transport!, method, params, mirrored);
   }
 
-  notify(method: string): Promise<void> {
-    return this.#transport!.notify({ jsonrpc: '2.0', method });
+  async notify(method: string): Promise<void> {
+    await Promise.race([this.#transport!.notify({ jsonrpc: '2.0', method }), this.ended]);
+    if (this.cause) throw this.cause;
   }
 
   /** Fails what is in flight with `cause`, and releases the process or the sockets. Never rejects. */
@@ -75,6 +80,7 @@ export class Connection implements Link {
     if (!this.cause) {
       this.cause = this.explained(cause, 'unknown');
       this.dispatcher.close(this.cause);
+      this.#onEnd(this.cause);
     }
     return (this.#closing ??= (async () => this.#transport?.close())().catch(() => {}));
   }
@@ -106,7 +112,7 @@ export class Connection implements Link {
   skipped(text: string): void {
     this.forgive(`sent something that is not a JSON-RPC message: ${this.#remember(text)}`);
     if (!this.revision && ++this.#skipped === MAX_SKIPPED_AT_START) {
-      this.#end(new McpwireError('NOT_MCP', `The server printed ${this.#skipped} lines and no MCP message.`));
+      this.fail(new McpwireError('NOT_MCP', `The server printed ${this.#skipped} lines and no MCP message.`));
     }
   }
 
@@ -129,7 +135,8 @@ export class Connection implements Link {
     this.#context.signals.emit('broken', this, cause);
   }
 
-  #end(error: unknown): void {
+  /** Ends the connection for a cause that is not our own doing. */
+  fail(error: unknown): void {
     if (this.cause) return;
     const known = error instanceof McpwireError;
     void this.close(known ? error : new McpwireError('CONNECTION_LOST', messageOf(error), { cause: error }));
@@ -145,7 +152,7 @@ export class Connection implements Link {
   #onNotification(notification: Notification): void {
     if (this.intercept?.(notification)) return;
     const { method, params } = notification;
-    if (method === 'notifications/progress' && params) {
+    if (method === 'notifications/progress' && isId(params?.progressToken)) {
       const { progressToken, _meta, ...progress } = params;
       this.#context.progress.get(Number(progressToken))?.progressed(progress as unknown as Progress);
     }

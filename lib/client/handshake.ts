@@ -17,7 +17,7 @@ import type { Candidate } from './candidates.ts';
 import { Connection } from './connection.ts';
 import type { Context } from './context.ts';
 import type { Era } from './era.ts';
-import { initialize } from './legacy.ts';
+import { initialize, pingWhileIdle } from './legacy.ts';
 import { callModern, ModernEra } from './modern.ts';
 
 const SILENCE_MS = 3000;
@@ -80,7 +80,7 @@ export class Handshake {
     try {
       return await this.#findEra();
     } catch (error) {
-      if (!(error instanceof McpwireError && error.code === 'CONNECTION_LOST')) throw error;
+      if (!(error instanceof McpwireError && ['CONNECTION_LOST', 'SESSION_LOST'].includes(error.code))) throw error;
       await this.#connection.close();
       await this.#open();
       return this.#initialize(newestRevision('legacy'));
@@ -104,6 +104,9 @@ export class Handshake {
   async #initialize(offer: Revision): Promise<Era> {
     const era = await this.#noted('initialize', initialize(this.#context, this.#connection, offer));
     this.#note('initialize', `agreed on ${era.revision.version}`);
+    // A probe that met silence would pass for a request in flight for as long as the connection lasts.
+    this.#connection.dispatcher.failAll(new McpwireError('ABORTED', 'The era was found without it.'));
+    if (this.#candidate.transport === 'sse') pingWhileIdle(this.#context, this.#connection);
     return era;
   }
 

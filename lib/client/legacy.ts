@@ -7,9 +7,10 @@
  * From then on the server remembers the connection: its log level, its subscriptions. It asks for input with requests
  * of its own, which `Connection` hands to `Questions`.
  */
-import { McpwireError, RpcError } from '../jsonrpc/errors.ts';
+import { McpwireError, METHOD_NOT_FOUND, RpcError } from '../jsonrpc/errors.ts';
 import { isId } from '../jsonrpc/messages.ts';
 import type { JsonObject, Notification } from '../jsonrpc/messages.ts';
+import { MAX_TIMER_MS } from '../protocol/backoff.ts';
 import { findRevision } from '../protocol/revisions.ts';
 import type { Revision } from '../protocol/revisions.ts';
 import type { LogLevel } from '../protocol/types.ts';
@@ -37,6 +38,24 @@ export async function initialize(context: Context, connection: Connection, offer
   const era = new LegacyEra(context, connection, revision, serverFacts(result, result.serverInfo));
   await connection.notify('notifications/initialized');
   return era;
+}
+
+/**
+ * The heartbeat of HTTP+SSE, whose POSTs may go on being accepted after its stream has vanished. A server that is busy
+ * with a call need not answer a ping, so only an idle one is sent any.
+ */
+export function pingWhileIdle(context: Context, connection: Connection): void {
+  const { heartbeatMs } = context.settings;
+  const unanswered = ({ code }: McpwireError): void => {
+    const silence = `The server did not answer a ping within ${heartbeatMs} ms (heartbeatMs).`;
+    if (code === 'TIMEOUT') connection.fail(new McpwireError('CONNECTION_LOST', silence));
+  };
+  const beat = (): void => {
+    if (connection.dispatcher.awaited > 0) return;
+    Operation.once(context, connection, 'ping', undefined, { timeoutMs: heartbeatMs }).catch(unanswered);
+  };
+  const timer = setInterval(beat, Math.min(heartbeatMs, MAX_TIMER_MS));
+  void connection.ended.then(() => clearInterval(timer));
 }
 
 class LegacyEra implements Era {
@@ -81,11 +100,15 @@ class LegacyEra implements Era {
 
   async survived(): Promise<boolean> {
     try {
-      await this.#refusalOf('ping');
-      return true;
+      const refusal = await this.#refusalOf('ping');
+      return !refusal || refusal.code === METHOD_NOT_FOUND;
     } catch (error) {
-      if ((error as McpwireError).code === 'SESSION_LOST') return false;
-      throw error;
+      // Only a server that is still out of reach leaves the question open.
+      const { code, status = 0 } = error as McpwireError;
+      const unreached = ['CONNECT_FAILED', 'CONNECTION_LOST', 'UNAUTHORIZED'].includes(code);
+      if (!this.connection.cause && (unreached || (code === 'HTTP_STATUS' && (status === 429 || status > 501))))
+        throw error;
+      return false;
     }
   }
 

@@ -50,14 +50,15 @@ export class Operation {
     else options.signal?.addEventListener('abort', this);
   }
 
-  /** Runs one request on one connection, with the default deadline and no second try. */
+  /** Runs one request on one connection, with no second try. */
   static async once(
     context: Context,
     connection: Connection,
     method: string,
     params?: JsonObject,
+    options?: RequestOptions,
   ): Promise<JsonObject> {
-    const operation = new Operation(context, method, params);
+    const operation = new Operation(context, method, params, options);
     return operation.send(connection, params).finally(() => operation.end());
   }
 
@@ -113,6 +114,9 @@ export class Operation {
   }
 }
 
-function withOutcome({ code, message, cause }: McpwireError, outcome: Outcome): McpwireError {
-  return new McpwireError(code, message, { outcome, cause });
+export function withOutcome(
+  { code, message, status, retryAfterMs, cause }: McpwireError,
+  outcome: Outcome,
+): McpwireError {
+  return new McpwireError(code, message, { outcome, status, retryAfterMs, cause });
 }

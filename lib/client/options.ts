@@ -34,7 +34,7 @@ export interface ConnectOptions {
   maxTotalMs?: number;
   /** For all of `connect`. Default: 60 s. */
   connectTimeoutMs?: number;
-  /** How often a WebSocket is pinged, and how long it may then stay silent. Default: 15 s. */
+  /** How often a WebSocket or an idle HTTP+SSE server is pinged, and how long it may then stay silent. Default: 15 s. */
   heartbeatMs?: number;
   /** Default: 64 MiB. */
   maxMessageBytes?: number;

@@ -36,19 +36,25 @@ export class Questions {
       const mode = request.mode ?? 'form';
       if (!this.capabilities.elicitation?.[mode])
         throw new RpcError(INVALID_PARAMS, `No ${mode} elicitation is offered.`);
-      return withDefaults(request, await this.#ask('onElicit', () => onElicit(request, context)));
+      return withDefaults(request, await this.#ask('onElicit', () => onElicit(request, context), signal));
     }
     if (method === 'sampling/createMessage' && onSample) {
       if (params.tools && !this.capabilities.sampling?.tools)
         throw new RpcError(INVALID_PARAMS, 'No tools are offered.');
-      return this.#ask('onSample', () => onSample(params as SampleRequest, context));
+      return this.#ask('onSample', () => onSample(params as SampleRequest, context), signal);
     }
     if (method === 'roots/list' && roots) return { roots: typeof roots === 'function' ? await roots() : roots };
     throw new RpcError(METHOD_NOT_FOUND, `This client does not answer ${method}.`);
   }
 
-  async #ask<Result>(name: string, callback: () => Result | Promise<Result>): Promise<Result> {
-    const result = await this.#clock.stopDuring(callback);
+  /** A callback may ignore its signal, and must not keep the clock stopped for an answer that nobody wants. */
+  async #ask<Result>(name: string, callback: () => Result | Promise<Result>, signal: AbortSignal): Promise<Result> {
+    let onAbort!: () => void;
+    const withdrawn = new Promise<never>((_resolve, reject) => (onAbort = () => reject(signal.reason)));
+    signal.addEventListener('abort', onAbort);
+    const result = await this.#clock
+      .stopDuring(() => Promise.race([withdrawn, (async () => callback())()]))
+      .finally(() => signal.removeEventListener('abort', onAbort));
     if (!isObject(result)) throw new Error(`${name} must return an object.`);
     return result;
   }

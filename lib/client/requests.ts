@@ -54,8 +54,8 @@ export class Requests {
           const harmless = options?.idempotent || METHODS.get(method)?.repeatable;
           // A server that forgets even a new session will forget the next.
           const hopeless = sendings === MAX_SENDINGS || (error.code === 'SESSION_LOST' && last?.code === error.code);
-          if (unsent) supervisor.broken(era.connection, error);
-          else operation.mayHaveRun = true;
+          if (unsent || error.code === 'SESSION_LOST') supervisor.broken(era.connection, error);
+          if (!unsent) operation.mayHaveRun = true;
           if (hopeless || !(unsent || harmless) || !this.#context.settings.backoff) throw error;
           last = error;
         }
@@ -86,6 +86,6 @@ export class Requests {
   }
 }
 
-function isConnectionFailure(error: unknown): error is McpwireError {
+export function isConnectionFailure(error: unknown): error is McpwireError {
   return error instanceof McpwireError && ['CONNECTION_LOST', 'CONNECT_FAILED', 'SESSION_LOST'].includes(error.code);
 }

@@ -4,6 +4,7 @@
  */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../jsonrpc/errors.ts';
+import type { McpwireError } from '../jsonrpc/errors.ts';
 import type { Notification } from '../jsonrpc/messages.ts';
 import { backoffMs, LONG_LIVED_MS } from '../protocol/backoff.ts';
 import type { Context } from './context.ts';
@@ -53,16 +54,21 @@ export class Subscriptions {
   /** A listener came or went. */
   listenersChanged(): void {
     const requests = this.#requests;
-    const reconciled = this.#reconcile('subscriptions/listen').catch(() => this.#mend());
+    const reconciled = this.#reconcile('subscriptions/listen').catch((error: unknown) => this.#mendAfter(error));
     const gate = Promise.race([reconciled, sleep(GATE_MS, undefined, { ref: false })]).then(() => {
       if (requests.gate === gate) requests.gate = undefined;
     });
     requests.gate = gate;
   }
 
+  /** Whatever goes wrong here, calls may work, so it is mended in the background. */
   async restore(era: Era): Promise<void> {
-    for (const [uri, refusal] of await this.#follow(era)) {
-      this.#context.events.warn('BACKGROUND_FAILURE', `Subscribing to ${uri} again failed: ${messageOf(refusal)}`);
+    try {
+      for (const [uri, refusal] of await this.#follow(era)) this.#warn(`Subscribing to ${uri} again`, refusal);
+    } catch (error) {
+      if (era.connection.cause) return;
+      this.#warn('Subscribing again', error);
+      this.#mendAfter(error);
     }
   }
 
@@ -100,9 +106,22 @@ export class Subscriptions {
       this.#mendedAt = performance.now();
       await this.#reconcile('subscriptions/listen');
       signals.emit('gap', 'the listen ended and was opened again');
-    } catch {
-      if (!lifetime.signal.aborted) void this.#mend();
+    } catch (error) {
+      this.#mendAfter(error);
     }
+  }
+
+  #mendAfter(error: unknown): void {
+    const { lifetime, settings } = this.#context;
+    if (lifetime.signal.aborted) return;
+    // Trying again could only ask the user again. The next connection or subscription will.
+    const asksUser = (error as McpwireError).code === 'UNAUTHORIZED' && typeof settings.auth === 'object';
+    if (asksUser) this.#warn('Listening for changes', error);
+    else void this.#mend();
+  }
+
+  #warn(what: string, error: unknown): void {
+    this.#context.events.warn('BACKGROUND_FAILURE', `${what} failed: ${messageOf(error)}`);
   }
 
   /** An update may name a part of the resource that was subscribed to. */

@@ -4,14 +4,17 @@
  * `client/leniency.ts`.
  */
 import { INTERNAL_ERROR, INVALID_PARAMS, McpwireError, METHOD_NOT_FOUND } from '../jsonrpc/errors.ts';
-import { faultIn, isId, isObject } from '../jsonrpc/messages.ts';
-import type { ErrorResponse, Id, JsonObject, Message } from '../jsonrpc/messages.ts';
+import { faultIn, isId, isObject, isResponse } from '../jsonrpc/messages.ts';
+import type { ErrorResponse, Id, JsonObject, Message, Response } from '../jsonrpc/messages.ts';
+import type { Head } from './http/send.ts';
 import type { Link } from './link.ts';
 
 /** The messages in a line, frame, body or event. Banners and logs are skipped. */
 export function readMessages(text: string, link: Link): Message[] {
   const value = parseJson(text);
   if (faultIn(value) === undefined) return [value as Message];
+
+  if (value === undefined) return salvageText(text, link);
 
   const messages = [value].flat().flatMap((member) => salvage(member, link) ?? []);
   if (messages.length === 0) link.skipped(text);
@@ -29,6 +32,21 @@ function parseJson(text: string): unknown {
   }
 }
 
+/** Output with no line break of its own lands in front of the next response, and Python writes NaN, which is not JSON. */
+function salvageText(text: string, link: Link): Message[] {
+  const start = text.indexOf('{');
+  const response = start > 0 ? responseIn(text.slice(start)) : undefined;
+  link.skipped(response ? text.slice(0, start) : text);
+  if (response) return isId(response.id) && link.awaits(response.id) ? [response] : [];
+  const id = idOfResponse(text, text);
+  if (id !== undefined) link.lose(malformed('it is not JSON'), id);
+  return [];
+}
+
+function malformed(fault: string): McpwireError {
+  return new McpwireError('INVALID_RESPONSE', `The response is malformed: ${fault}.`, { outcome: 'unknown' });
+}
+
 function salvage(value: unknown, link: Link): Message | undefined {
   const fault = faultIn(value);
   if (fault === undefined) return value as Message;
@@ -40,17 +58,16 @@ function salvage(value: unknown, link: Link): Message | undefined {
     link.forgive(`sent a malformed message (${fault})`);
     return mended as unknown as Message;
   }
-  if (isId(value.id) && !('method' in value)) {
-    const malformed = `The response is malformed: ${fault}.`;
-    link.lose(new McpwireError('INVALID_RESPONSE', malformed, { outcome: 'unknown' }), value.id);
-  }
+  if (isId(value.id) && !('method' in value)) link.lose(malformed(fault), value.id);
   return undefined;
 }
 
-/** Serializers write absent fields as null, and hand-written servers forget `jsonrpc` or send an error as bare text. */
+/** Serializers write null for what is absent and [] for {}. Hand-written servers forget `jsonrpc`, or send an error as text. */
 function mend(value: JsonObject): JsonObject {
   const mended = Object.fromEntries(Object.entries(value).filter(([, member]) => member !== null));
   if (value.result === null && !mended.error && !mended.method) mended.result = {};
+  for (const field of ['params', 'result'])
+    if (Array.isArray(mended[field]) && !mended[field].length) mended[field] = {};
   if (typeof mended.error === 'string') mended.error = { code: INTERNAL_ERROR, message: mended.error };
   return { ...mended, jsonrpc: '2.0' };
 }
@@ -60,31 +77,60 @@ export function mayHoldMessage(body: string | undefined): body is string {
   return body !== undefined && (body.includes('"jsonrpc"') || body.includes('"result"'));
 }
 
-/** The id of a response too large to read, if its start gives it away. */
-export function idAtStart(start: string): Id | undefined {
-  const id = /^\s*\{\s*(?:"jsonrpc"\s*:\s*"2\.0"\s*,\s*)?"id"\s*:\s*(\d+)\s*,\s*"(?:result|error|jsonrpc)"/.exec(
-    start,
-  )?.[1];
+const ID_FIRST =
+  /^\s*\{\s*(?:"jsonrpc"\s*:\s*"2\.0"\s*,\s*)?"id"\s*:\s*(\d+)\s*,\s*(?:"jsonrpc"\s*:\s*"2\.0"\s*,\s*)?"(?:result|error)"/;
+const RESULT_FIRST = /^\s*\{\s*(?:"jsonrpc"\s*:\s*"2\.0"\s*,\s*)?"(?:result|error)"/;
+const ID_LAST = /"jsonrpc"\s*:\s*"2\.0"\s*,\s*"id"\s*:\s*(\d+)\s*\}\s*$/;
+
+/** The id of a response that cannot be read, being too large or not JSON, if its start or its end gives it away. */
+export function idOfResponse(start: string, end = ''): Id | undefined {
+  const id = (idComesLast(start) ? ID_LAST.exec(end.slice(-100)) : ID_FIRST.exec(start))?.[1];
   return id === undefined ? undefined : Number(id);
 }
 
-/** The JSON-RPC error in the body of a refused POST. It judges that POST, whatever id it carries. */
-export function errorInBody(body: string): ErrorResponse | undefined {
-  const value = parseJson(body);
-  if (!isObject(value) || faultIn(value) !== undefined) return undefined;
-  return 'error' in value ? (value as unknown as ErrorResponse) : undefined;
+export function idComesLast(start: string): boolean {
+  return RESULT_FIRST.test(start);
 }
 
 /**
- * Whether a refusal says that the session is gone. That is a 404, but many servers answer 400 and blame the session
- * in words. A request that ran and failed must not pass for one, or it would be sent again.
+ * The response that a text is the whole of. Such a text is taken from a stream that ends without its last blank line,
+ * and from the body of a refused POST, which it judges whatever id it carries.
  */
-export function blamesSession(status: number, body: string, id?: Id): boolean {
-  const response = errorInBody(body);
-  const code = id !== undefined && response?.id === id ? response.error.code : undefined;
-  const saysSo = /session|not initiali[sz]ed/i.test(body);
-  if (status === 404) return code === undefined || (saysSo && code !== METHOD_NOT_FOUND && code !== INVALID_PARAMS);
-  return (status === 400 || status === 410) && saysSo && code !== INVALID_PARAMS && code !== INTERNAL_ERROR;
+export function responseIn(text: string): Response | undefined {
+  const value = parseJson(text);
+  return faultIn(value) === undefined && isResponse(value as Message) ? (value as Response) : undefined;
+}
+
+export function errorInBody(body: string): ErrorResponse | undefined {
+  const response = responseIn(body);
+  return response && 'error' in response ? response : undefined;
+}
+
+/** Words that can only be about MCP's session, and not about a tool's own, such as a browser's. */
+const SESSION_UNKNOWN = new RegExp(
+  [
+    '(^|[":] ?|mcp )session (\\S+ ){0,3}(not (found|exist)|expired|terminated|unknown|invalid|required)',
+    '(invalid|unknown|expired|missing|no (valid|active|such)) (mcp )?session\\b',
+    'mcp-session-id|(server|session) not initiali[sz]ed',
+  ].join('|'),
+  'i',
+);
+
+/**
+ * Whether a refusal says that the session is gone. That is a 404, but servers also answer 400, 401, 410 or a 5xx, and
+ * blame the session in words. A request that ran and failed must not pass for one, or it would be sent again.
+ */
+export function blamesSession({ status, headers, body = '' }: Head & { body: string | undefined }, id?: Id): boolean {
+  const response = responseIn(body);
+  if (response && 'result' in response) return false;
+  if (status === 401) return headers['www-authenticate'] === undefined && /session not found/i.test(body);
+  if (response && id !== undefined && response.id === id) {
+    const { code, message } = response.error;
+    const ran = [METHOD_NOT_FOUND, INVALID_PARAMS].includes(code) || (status === 400 && code === INTERNAL_ERROR);
+    return !ran && [400, 404, 410].includes(status) && SESSION_UNKNOWN.test(message);
+  }
+  if (status === 400 || status === 410) return /session|not initiali[sz]ed/i.test(body);
+  return status === 404 || ((status === 500 || status === 503) && SESSION_UNKNOWN.test(body));
 }
 
 /** The server selected no WebSocket subprotocol, which `ws` would refuse. It is only a convention. */

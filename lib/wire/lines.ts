@@ -6,13 +6,16 @@
  */
 
 const LINE_FEED = 0x0a;
-const START_BYTES = 200;
+/** How much is kept of each end of a line that is skipped. */
+const EDGE_BYTES = 200;
 
 export interface LineHandlers {
   /** A line that is not blank, without its line ending or a byte order mark. */
   onLine(line: string): void;
   /** A line passed the limit. `start` is how it began; the rest of it is skipped, and reading goes on after it. */
   onOverflow(start: string): void;
+  /** That line has ended, in this way. */
+  onSkipped?(end: string): void;
 }
 
 export class LineReader {
@@ -48,20 +51,22 @@ export class LineReader {
   /** Ends the current line. At the end of input this delivers a last line that has no line feed. */
   end(): void {
     const line = Buffer.concat(this.#parts).toString();
+    const skipped = this.#bytes > this.#maxBytes;
     this.#parts = [];
     this.#bytes = 0;
-    this.#emit(line);
+    if (skipped) this.#handlers.onSkipped?.(line);
+    else this.#emit(line);
   }
 
   #hold(part: Buffer): void {
     const skipping = this.#bytes > this.#maxBytes;
     this.#bytes += part.length;
-    if (skipping) return;
     this.#parts.push(part);
     if (this.#bytes <= this.#maxBytes) return;
-    const start = Buffer.concat(this.#parts, Math.min(START_BYTES, this.#maxBytes)).toString();
-    this.#parts = [];
-    this.#handlers.onOverflow(start);
+    if (!skipping)
+      this.#handlers.onOverflow(Buffer.concat(this.#parts, Math.min(EDGE_BYTES, this.#maxBytes)).toString());
+    const lastParts = this.#parts.slice(-EDGE_BYTES).map((held) => held.subarray(-EDGE_BYTES));
+    this.#parts = [Buffer.concat(lastParts).subarray(-EDGE_BYTES)];
   }
 
   #emit(text: string): void {

@@ -10,6 +10,8 @@ export interface SseEvent {
 }
 
 export interface SseHandlers {
+  /** Reports an id that comes with no data line, as an event with empty data. It moves the stream's position too. */
+  bareIds?: boolean;
   onEvent(event: SseEvent): void;
   onRetry?: ((ms: number) => void) | undefined;
   /** An event passed the limit. Nothing more is read. */
@@ -42,10 +44,36 @@ export function sseReader(maxBytes: number, handlers: SseHandlers): (chunk: Uint
     },
   });
 
+  const fill = handlers.bareIds ? bareIdFiller() : undefined;
   return (chunk) => {
     const text = decoder.write(chunk);
     // The format allows a byte order mark at the start, which the parser would take for part of a field's name.
-    if (!overflowed) parser.feed(begun ? text : text.replace(/^\uFEFF/, ''));
+    const fields = begun ? text : text.replace(/^\uFEFF/, '');
     begun ||= text !== '';
+    if (!overflowed) parser.feed(fill?.(fields) ?? fields);
+  };
+}
+
+/** The parser forgets an event that has no data line, so one with an id is given an empty one before its blank line. */
+function bareIdFiller(): (text: string) => string {
+  let inLine = false;
+  let holds: 'id' | 'data' | undefined;
+  return (text) => {
+    let filled = '';
+    let copied = 0;
+    for (let at = 0; at < text.length;) {
+      // Of the four fields and a blank line, the first character tells which.
+      const first = inLine ? undefined : text[at];
+      if (first === 'd') holds = 'data';
+      else if (first === 'i') holds ??= 'id';
+      else if (first === '\n' || first === '\r') {
+        if (holds === 'id') filled += `${text.slice(copied, (copied = at))}data:\n`;
+        holds = undefined;
+      }
+      at = text.indexOf('\n', at) + 1;
+      inLine = at === 0;
+      if (inLine) break;
+    }
+    return filled + text.slice(copied);
   };
 }

@@ -5,7 +5,7 @@ import { detectTransport, McpwireError } from 'mcpwire';
 import { parseTarget } from '../../dist/client/detect.js';
 import { faultIn } from '../../dist/jsonrpc/messages.js';
 import { mirroredParameters } from '../../dist/protocol/mirrored.js';
-import { blamesSession, idAtStart, readMessages } from '../../dist/transports/leniency.js';
+import { blamesSession, idOfResponse, readMessages } from '../../dist/transports/leniency.js';
 import { EventStream } from '../../dist/transports/streamable-http/client-stream.js';
 import { decodeMirrored, encodeMirrored, mediaType, retryAfterMs } from '../../dist/wire/header-values.js';
 import { LineReader } from '../../dist/wire/lines.js';
@@ -77,6 +77,25 @@ t.test('events are the same however the bytes are split', async (t) => {
   );
 });
 
+t.test('an id with no data line is reported however the bytes are split, and other events are unchanged', async (t) => {
+  const block = fc.constantFrom(
+    ['id: 1\n', { id: '1', data: '' }],
+    ['retry: 5\nid: 2\n: note\n', { id: '2', data: '' }],
+    ['data: x\nid: 3\n', { id: '3', data: 'x' }],
+    ['id: 4\ndata: id\n', { id: '4', data: 'id' }],
+    [': id\n'],
+  );
+  holds(t, fc.array(block), cuts, fc.constantFrom('\n', '\r\n'), (blocks, sizes, ending) => {
+    const read = [];
+    const feed = sseReader(1000, { bareIds: true, onEvent: ({ id, data }) => read.push({ id, data }) });
+    feedSplit(blocks.map(([fields]) => `${fields}\n`.replaceAll('\n', ending)).join(''), sizes, feed);
+    return same(
+      read,
+      blocks.flatMap(([, event]) => event ?? []),
+    );
+  });
+});
+
 t.test('any bytes end in lines, events or an overflow', async (t) => {
   holds(
     t,
@@ -99,7 +118,7 @@ t.test('any text is read as valid messages or skipped', async (t) => {
   const field = fc.oneof(fc.jsonValue({ maxDepth: 1 }), fc.constantFrom('2.0', 1, null, {}, { code: 1, message: '' }));
   const keys = ['jsonrpc', 'id', 'method', 'params', 'result', 'error'];
   const nearly = fc.record(Object.fromEntries(keys.map((key) => [key, field])), { requiredKeys: [] });
-  const link = { skipped() {}, forgive() {}, lose() {} };
+  const link = { skipped() {}, forgive() {}, lose() {}, awaits: () => true };
   holds(
     t,
     fc.oneof(
@@ -108,7 +127,7 @@ t.test('any text is read as valid messages or skipped', async (t) => {
       fc.oneof(nearly, fc.array(nearly)).map((value) => JSON.stringify(value)),
     ),
     (text) => {
-      blamesSession(400, text, idAtStart(text));
+      blamesSession({ status: 400, headers: {}, body: text }, idOfResponse(text, text));
       return readMessages(text, link).every((message) => faultIn(message) === undefined);
     },
   );

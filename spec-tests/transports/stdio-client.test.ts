@@ -45,9 +45,12 @@ t.test('a line of 14 MB is read', async (t) => {
 t.test('a line past maxMessageBytes fails its own call, and no other', async (t) => {
   const server = scriptedStdio(t, 'none');
   const mcp = await open(t, server.entry, { maxMessageBytes: 10_000 });
-  const [big, small] = [failure(mcp.callTool('big', { bytes: 1e6 })), mcp.echo()];
-  t.match(await big, { code: 'LIMIT_EXCEEDED', outcome: 'unknown', message: /10000 bytes \(maxMessageBytes\)/ });
-  t.equal(await small, 'hi');
+  for (const tool of ['big', 'big-id-last']) {
+    const [big, small] = [failure(mcp.callTool(tool, { bytes: 2e5 })), mcp.echo()];
+    t.match(await big, { code: 'LIMIT_EXCEEDED', outcome: 'unknown', message: /10000 bytes \(maxMessageBytes\)/ });
+    t.equal(await small, 'hi', tool);
+  }
+  await t.rejects(mcp.callTool('big-unended', { bytes: 2e5 }), { code: 'LIMIT_EXCEEDED' });
   t.equal(server.pids().length, 1);
 });
 

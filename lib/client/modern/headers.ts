@@ -1,5 +1,5 @@
 /** The parts of a request that HTTP headers repeat (2026-07-28, Streamable HTTP, "Request Metadata"). */
-import { messageOf, RpcError } from '../../jsonrpc/errors.ts';
+import { McpwireError, messageOf } from '../../jsonrpc/errors.ts';
 import { isObject } from '../../jsonrpc/messages.ts';
 import type { JsonObject } from '../../jsonrpc/messages.ts';
 import { METHODS } from '../../protocol/methods.ts';
@@ -8,6 +8,9 @@ import type { MirroredParameter } from '../../protocol/mirrored.ts';
 import type { Revision } from '../../protocol/revisions.ts';
 import { encodeMirrored } from '../../wire/header-values.ts';
 import type { Connection } from '../connection.ts';
+import { withOutcome } from '../operation.ts';
+
+const BAD_LISTS = ['INVALID_RESPONSE', 'LIMIT_EXCEEDED'];
 
 export function mirroredHeaders({ version }: Revision, method: string, params?: JsonObject): Record<string, string> {
   const headers: Record<string, string> = { 'mcp-protocol-version': version, 'mcp-method': encodeMirrored(method) };
@@ -62,8 +65,10 @@ export class ToolHeaders {
     try {
       await this.#listTools();
     } catch (error) {
-      // A server that will not list its tools may still run them.
-      if (!(error instanceof RpcError)) throw error;
+      // A server that will not or cannot list its tools may still run them. Otherwise it is the call that fails, unsent.
+      if (error instanceof McpwireError && !BAD_LISTS.includes(error.code) && error.status !== 500) {
+        throw withOutcome(error, 'unsent');
+      }
     }
     this.known = true;
   }

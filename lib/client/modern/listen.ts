@@ -34,7 +34,7 @@ export class Listen {
   #current: { id: Id; filter: string; honoured: JsonObject } | undefined;
   #opening: { id: Id; acknowledged(honoured: JsonObject): void } | undefined;
   /** The server's answer, if it has no such method. */
-  #missing: RpcError | undefined;
+  #missing: Error | undefined;
 
   constructor(context: Context, connection: Connection, capabilities: ServerCapabilities, owner: Owner) {
     this.#context = context;
@@ -95,7 +95,7 @@ export class Listen {
   }
 
   /** Returns the server's refusal, if there is one. Only the wait for the acknowledgement has a deadline. */
-  async #open(filter: JsonObject, text: string): Promise<RpcError | undefined> {
+  async #open(filter: JsonObject, text: string): Promise<Error | undefined> {
     const operation = new Operation(this.#context, 'subscriptions/listen');
     const { id, result } = this.#owner.open(filter);
     const acknowledgement = new Promise<void>((resolve, reject) => {
@@ -108,14 +108,17 @@ export class Listen {
         reject(error);
         this.#onEnd(id);
       };
-      result.then(() => ended(new McpwireError('CONNECTION_LOST', 'The listen ended unacknowledged.')), ended);
+      result.then(
+        () => ended(new McpwireError('UNSUPPORTED', 'The listen was answered but never acknowledged.')),
+        ended,
+      );
     });
     try {
       await operation.wait(() => acknowledgement);
       return undefined;
     } catch (error) {
       this.#cancel(id);
-      if (!(error instanceof RpcError)) throw error;
+      if (!(error instanceof RpcError || (error instanceof McpwireError && error.code === 'UNSUPPORTED'))) throw error;
       if (error.code === METHOD_NOT_FOUND) this.#missing = error;
       this.#connection.forgive(`refused subscriptions/listen: ${this.#connection.quote(error.message)}`);
       return error;

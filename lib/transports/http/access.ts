@@ -8,6 +8,7 @@ import { validateHeaderName, validateHeaderValue } from 'node:http';
 import { unescape } from 'node:querystring';
 import { McpwireError, messageOf } from '../../jsonrpc/errors.ts';
 import type { Secrets } from '../../wire/redaction.ts';
+import { blamesSession } from '../leniency.ts';
 import { createAgent } from './agent.ts';
 import type { Agent, TlsOptions } from './agent.ts';
 import type { AuthProvider, Authorizer } from './auth-provider.ts';
@@ -90,7 +91,7 @@ export class Access {
   #renewed(answer: Answer, token: string | undefined, operation: { renewals: number }): false | Promise<boolean> {
     const { status, headers } = answer;
     const authorizer = this.#authorizer;
-    if (!authorizer || (status !== 401 && status !== 403)) return false;
+    if (!authorizer || (status !== 401 && status !== 403) || blamesSession(answer)) return false;
     if (operation.renewals >= MAX_RENEWALS || this.#options.signal.aborted) return false;
     const header = [headers['www-authenticate'] ?? []].flat().join(', ') || undefined;
     return this.#options.offTheClock(() => authorizer.renew({ status, header, token, attempt: operation.renewals++ }));

@@ -3,7 +3,7 @@ import { McpwireError } from '../../jsonrpc/errors.ts';
 import type { ErrorCode, Outcome } from '../../jsonrpc/errors.ts';
 import { firstValue, JSON_TYPE, mediaType, retryAfterMs } from '../../wire/header-values.ts';
 import { describeUrl } from '../../wire/redaction.ts';
-import { errorInBody } from '../leniency.ts';
+import { errorInBody, responseIn } from '../leniency.ts';
 import type { Link } from '../link.ts';
 import { describeNetworkError } from './agent.ts';
 import type { Head } from './send.ts';
@@ -35,10 +35,15 @@ export function refusal(answer: Answer, link: Link, code = codeFor(answer), rema
   const { method, url, status, headers } = answer;
   const message = `${method} ${describeUrl(url)} answered ${status}${describeContent(answer, link)}${remark}`;
   // A 4xx refuses the request. After a 5xx it may have run, even after a 503, which proxies send for a reset. A 302
-  // or 303 may point to the result of a request that ran.
-  const refused = (status >= 400 && status < 499) || status === 307 || status === 308;
-  const outcome = refused ? 'unsent' : 'unknown';
+  // or 303 may point to the result of a request that ran. Gateways that gave up on one say 408, 424, or 444 and above.
+  const refused = [307, 308].includes(status) || (status >= 400 && status < 444 && status !== 408 && status !== 424);
+  const outcome = refused && !answered(answer, code) ? 'unsent' : 'unknown';
   return new McpwireError(code, message, { status, outcome, retryAfterMs: retryAfterMs(headers['retry-after']) });
+}
+
+/** Some servers put a request's own result or error under a 400 or 404, after running it. */
+function answered({ status, body = '' }: Answer, code: ErrorCode): boolean {
+  return code === 'HTTP_STATUS' && [400, 404, 422].includes(status) && typeof responseIn(body)?.id === 'number';
 }
 
 function codeFor(answer: Answer): ErrorCode {

@@ -6,6 +6,7 @@ import { describeUrl } from '../../wire/redaction.ts';
 import { sseReader } from '../../wire/sse-reader.ts';
 import type { SseEvent } from '../../wire/sse-reader.ts';
 import { tooLarge } from '../client-channel.ts';
+import { responseIn } from '../leniency.ts';
 import type { Link } from '../link.ts';
 import type { Access } from './access.ts';
 import type { Agent } from './agent.ts';
@@ -31,6 +32,7 @@ export interface Listener {
 /** A refusal's body only explains it, so it is neither read at length nor waited for. */
 const MAX_REFUSAL_BYTES = 64 * 1024;
 const REFUSAL_WAIT_MS = 1000;
+const BLANK_LINE = Buffer.from('\n\n');
 
 export class HttpExchange {
   /** Resolves when the answer has ended, whatever its status. */
@@ -68,6 +70,7 @@ class Reading implements Receiver {
   #reject!: (error: Error) => void;
   #head: Head | undefined;
   #bytes = 0;
+  #ended = false;
   #feed: ((chunk: Buffer) => void) | undefined;
   #refusalTimer: NodeJS.Timeout | undefined;
 
@@ -123,6 +126,8 @@ class Reading implements Receiver {
     clearTimeout(this.#refusalTimer);
     const { method, url } = this.#request;
     const { status, headers } = this.#head!;
+    this.#ended = true;
+    this.#feed?.(BLANK_LINE);
     const body = this.#feed ? undefined : Buffer.concat(this.#chunks).toString();
     if (body) this.#link.observe?.({ type: 'receive', text: body });
     this.#resolve({ method, url, status, headers, body });
@@ -141,7 +146,14 @@ class Reading implements Receiver {
   #eventReader(): (chunk: Buffer) => void {
     const link = this.#link;
     return sseReader(link.maxMessageBytes, {
+      bareIds: true,
       onEvent: (event) => {
+        if (this.#ended) {
+          // The stream ended inside this event, so its id may be cut short, and only a whole response is of use.
+          if (!responseIn(event.data)) return;
+          link.forgive('ended an event stream without a blank line');
+          event.id = undefined;
+        }
         link.observe?.({ type: 'event', id: event.id, event: event.event });
         if (event.data !== '') link.observe?.({ type: 'receive', text: event.data });
         this.#listener.onEvent?.(event);

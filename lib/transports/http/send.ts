@@ -55,6 +55,7 @@ class ExchangeHandler implements Dispatcher.DispatchHandler, Sending {
   /** Set once the request has a socket. From then on even a reset does not prove that it was not delivered. */
   #controller: Dispatcher.DispatchController | undefined;
   #decompressor: Transform | undefined;
+  #empty = true;
 
   constructor(receiver: Receiver) {
     this.#receiver = receiver;
@@ -83,12 +84,13 @@ class ExchangeHandler implements Dispatcher.DispatchHandler, Sending {
   }
 
   onResponseData(controller: Dispatcher.DispatchController, chunk: Buffer): void {
+    this.#empty = false;
     if (!this.#decompressor) this.#receiver?.onData(chunk);
     else if (!this.#decompressor.write(chunk)) controller.pause();
   }
 
   onResponseEnd(): void {
-    if (this.#decompressor) this.#decompressor.end();
+    if (this.#decompressor && !this.#empty) this.#decompressor.end();
     else this.#end();
   }
 

@@ -8,6 +8,7 @@
  * The stream is the session: when it ends, so does this transport.
  */
 import { McpwireError } from '../../jsonrpc/errors.ts';
+import type { Id } from '../../jsonrpc/messages.ts';
 import type { Transport } from '../../jsonrpc/transport.ts';
 import { JSON_TYPE, SSE_TYPE } from '../../wire/header-values.ts';
 import { describeUrl } from '../../wire/redaction.ts';
@@ -101,15 +102,15 @@ class SseDuplex implements Duplex {
   async #post(body: string): Promise<void> {
     const request = { method: 'POST', url: this.#endpoint!, headers: POST_HEADERS, body };
     const answer = await new HttpExchange(this.#http, request, { onEvent: (event) => this.#onMessage(event) }).done;
-    if (!succeeded(answer)) throw this.#refusal(answer);
+    if (!succeeded(answer)) throw this.#refusal(answer, body);
     this.#hasAccepted = true;
     // Some servers answer here, as well as on the stream or in its place. The dispatcher takes the first.
     if (mayHoldMessage(answer.body)) this.#onFrame(answer.body);
   }
 
-  #refusal(answer: Answer): McpwireError {
+  #refusal(answer: Answer, sent: string): McpwireError {
     const { link } = this.#http;
-    if (this.#hasAccepted && blamesSession(answer.status, answer.body ?? ''))
+    if (this.#hasAccepted && blamesSession(answer, (JSON.parse(sent) as { id?: Id }).id))
       return refusal(answer, link, 'SESSION_LOST');
     const prefix = this.#url.pathname.replace(/\/[^/]+\/?$/, '');
     if (answer.status !== 404 || answer.url.pathname.startsWith(prefix)) return refusal(answer, link);

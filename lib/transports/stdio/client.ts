@@ -12,7 +12,7 @@ import type { Transport } from '../../jsonrpc/transport.ts';
 import { LineReader } from '../../wire/lines.ts';
 import type { Duplex } from '../channel.ts';
 import { clientChannel, tooLarge } from '../client-channel.ts';
-import { idAtStart } from '../leniency.ts';
+import { idComesLast, idOfResponse } from '../leniency.ts';
 import type { Link } from '../link.ts';
 import { Outbox } from '../outbox.ts';
 import { startProcess } from './process.ts';
@@ -23,6 +23,8 @@ const MAX_STDERR_LINE_BYTES = 16 * 1024;
 const MAX_SKIPPED_BYTES = 256 * 1024 * 1024;
 /** Pipes close just before an exit is reported, and the exit is the better cause. */
 const EXIT_WAIT_MS = 500;
+/** How long a line past the limit may take to reach its id, before every request in flight is failed for it. */
+const ID_WAIT_MS = 500;
 
 export function stdioClient(command: Command, link: Link): Transport {
   return clientChannel(new ProcessDuplex(command, link), link);
@@ -76,6 +78,12 @@ class ProcessDuplex implements Duplex {
 
   #readStdout(onFrame: (frame: string) => void, fail: (cause: Error) => void): void {
     const link = this.#link;
+    let unnamed: { start: string; timer: NodeJS.Timeout } | undefined;
+    const lose = (start: string, end?: string): void => {
+      clearTimeout(unnamed?.timer);
+      unnamed = undefined;
+      link.lose(tooLarge(link), idOfResponse(start, end));
+    };
     const lines = new LineReader(link.maxMessageBytes, {
       onLine(line) {
         link.observe?.({ type: 'receive', text: line });
@@ -83,7 +91,11 @@ class ProcessDuplex implements Duplex {
         const cause = 'The server frames messages with Content-Length, as LSP does. MCP has one message per line.';
         fail(new McpwireError('NOT_MCP', cause, { outcome: 'unknown' }));
       },
-      onOverflow: (start) => link.lose(tooLarge(link), idAtStart(start)),
+      onOverflow(start) {
+        if (idComesLast(start)) unnamed = { start, timer: setTimeout(lose, ID_WAIT_MS, start).unref() };
+        else lose(start);
+      },
+      onSkipped: (end) => unnamed && lose(unnamed.start, end),
     });
     this.#server.stdout.on('end', () => lines.end());
     this.#server.stdout.on('data', (chunk: Buffer) => {

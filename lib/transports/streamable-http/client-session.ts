@@ -25,6 +25,8 @@ const STANDING_STREAM_WAIT_MS = 1000;
 const MAX_TELLINGS = 3;
 /** About six seconds of backoff. */
 const MAX_FAILED_RESUMPTIONS = 6;
+/** A server that no longer holds an event may answer 500 to each GET that names it. */
+const MAX_FAILED_REPLAYS = 3;
 
 export class Session {
   /** Whether the standing stream has ever opened. */
@@ -37,6 +39,7 @@ export class Session {
   readonly #streams = new Set<EventStream>();
   #id: string | undefined;
   #lost = false;
+  #ended = false;
   #takesQuestions = false;
   #streamOpening: Promise<void> | undefined;
 
@@ -68,7 +71,7 @@ export class Session {
 
   /** The error for a refusal that means the session is gone, if this is one. */
   lostBy(answer: Answer, id?: Id): McpwireError | undefined {
-    if (this.#id === undefined || !blamesSession(answer.status, answer.body ?? '', id)) return undefined;
+    if (this.#id === undefined || !blamesSession(answer, id)) return undefined;
     this.#lost = true;
     return refusal(answer, this.#http.link, 'SESSION_LOST', '. The server no longer knows the session.');
   }
@@ -80,6 +83,7 @@ export class Session {
 
   /** Opens the standing stream and keeps it open. Nobody waits for that: a server need not have one. */
   listen(): void {
+    if (this.#ended) return;
     this.#streamOpening = new Promise((resolve) => {
       const settled = (): void => {
         this.#streamOpening = undefined;
@@ -98,6 +102,7 @@ export class Session {
     const onOpen = (): void => void (failures = 0);
     while (awaited() && (await stream.pause(failure?.retryAfterMs))) {
       failure = await this.#get(stream, { onOpen, onEvent, onRetry });
+      if (!stream.resumable) failure = new McpwireError('INVALID_RESPONSE', 'The server withdrew its event id.');
       if (failure && (!isPassing(failure) || ++failures === MAX_FAILED_RESUMPTIONS)) break;
     }
     this.#streams.delete(stream);
@@ -110,6 +115,7 @@ export class Session {
   }
 
   async end(): Promise<void> {
+    this.#ended = true;
     for (const stream of this.#streams) stream.stop();
     await this.#underway.finish();
     if (this.#id === undefined || this.#lost) return;
@@ -131,6 +137,7 @@ export class Session {
       if (succeeded(answer)) return;
       const failure = this.lostBy(answer) ?? refusal(answer, link);
       if (failure.code !== 'HTTP_STATUS') throw failure;
+      if (answer.status >= 502 && !failure.retryAfterMs && tries > 1) return await this.#tell(body, tries - 1);
       link.forgive(`refused a message that needs no answer: ${failure.message}`);
     } catch (error) {
       const { code } = error as McpwireError;
@@ -156,11 +163,13 @@ export class Session {
     };
     this.#streams.add(stream);
     let failure: McpwireError | undefined;
+    let failedReplays = 0;
     do {
       failure = await this.#get(stream, listener, this.listening);
+      failedReplays = failure?.status === 500 && stream.resumable ? failedReplays + 1 : 0;
       if (!failure || stream.stopped) continue;
       if (failure.code === 'CONNECT_FAILED') link.broken(failure);
-      if (isPassing(failure)) continue;
+      if (isPassing(failure) && failedReplays < MAX_FAILED_REPLAYS) continue;
       if (!this.listening) return;
       // What we asked to resume from may be too old or too large. Anything else takes a new session to mend.
       const aboutPosition = failure.code === 'LIMIT_EXCEEDED' || (failure.code === 'HTTP_STATUS' && stream.resumable);
@@ -191,6 +200,6 @@ function isStream({ headers }: Head): boolean {
 
 /** A failure that says nothing against trying again. 409: the server has not yet noticed that the last GET is dead. */
 function isPassing({ code, status = 0 }: McpwireError): boolean {
-  if (code === 'CONNECTION_LOST' || code === 'CONNECT_FAILED') return true;
+  if (code !== 'HTTP_STATUS') return code === 'CONNECTION_LOST' || code === 'CONNECT_FAILED';
   return status === 408 || status === 409 || status === 429 || (status >= 500 && status !== 501);
 }

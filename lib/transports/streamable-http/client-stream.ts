@@ -12,6 +12,7 @@ import type { HttpExchange } from '../http/exchange.ts';
 export class EventStream {
   stopped = false;
   #lastEventId: string | undefined;
+  #begun = false;
   #retryMs = 0;
   /** Connections in a row that were short and brought no message. */
   #fruitless = 0;
@@ -47,6 +48,7 @@ export class EventStream {
 
   /** Records an event, and says whether it carries a message. One that only gives an id does not. */
   note({ id, event, data }: SseEvent): boolean {
+    this.#begun = true;
     if (id !== undefined) this.#lastEventId = /^\P{Cc}+$/u.test(id) ? id : undefined;
     if (event !== 'message' || data === '') return false;
     this.#fruitless = 0;
@@ -75,6 +77,6 @@ export class EventStream {
     this.stopped = true;
     this.#wake?.();
     const outcome = this.#exchange?.abort(reason) ?? 'unsent';
-    return this.resumable ? 'unknown' : outcome;
+    return this.#begun ? 'unknown' : outcome;
   }
 }

@@ -11,6 +11,7 @@ import type { Socket } from 'node:net';
 import { WebSocket } from 'ws';
 import { McpwireError } from '../../jsonrpc/errors.ts';
 import type { Transport } from '../../jsonrpc/transport.ts';
+import { MAX_TIMER_MS } from '../../protocol/backoff.ts';
 import { describeUrl } from '../../wire/redaction.ts';
 import type { Duplex } from '../channel.ts';
 import { clientChannel, tooLarge } from '../client-channel.ts';
@@ -158,7 +159,7 @@ class SocketDuplex implements Duplex {
       else webSocket.ping();
     };
     // After a stall of our own, timers run before the socket is read. An immediate runs after.
-    return setInterval(() => setImmediate(beat), this.#options.heartbeatMs);
+    return setInterval(() => setImmediate(beat), Math.min(this.#options.heartbeatMs, MAX_TIMER_MS));
   }
 }
 
