@@ -148,3 +148,13 @@ t.test('the client declares no tasks, and calls a tool that requires one as it w
   ]);
   t.notOk('task' in peer.saw('tools/call')[0].message.params);
 });
+
+t.test('a session id is read whatever the case of its header, and follows no redirect to another origin', async (t) => {
+  const other = await scripted(t);
+  const peer = await scripted(t, (turn) => {
+    if (turn.is('initialize')) turn.respond(200, answer(turn.message), { 'MCP-SESSION-ID': 'Mine' });
+    if (turn.is('tools/call')) turn.respond(307, '', { location: other.url });
+  });
+  await t.rejects((await open(t, peer.url)).echo(), { message: /redirect/ });
+  t.same([peer.saw('tools/call')[0].headers['mcp-session-id'], other.turns], ['Mine', []]);
+});

@@ -3,9 +3,9 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { createServer } from 'node:net';
 import t from 'tap';
-import { connect } from 'mcpwire';
+import { connect, McpwireError } from 'mcpwire';
 import { socketTransport } from '../../docs/examples/socket-transport.js';
-import { open } from '../../fixtures/scripted/index.js';
+import { answer, open } from '../../fixtures/scripted/index.js';
 import { SUBJECT } from '../../fixtures/server/subject.js';
 
 async function behindSocket(t, onSocket) {
@@ -48,4 +48,29 @@ t.test("a custom transport's own failure is the cause that connect gives", async
   await t.rejects(connect(target), { message: /JSON/ });
   await once(server.close(), 'close');
   await t.rejects(connect(target), { message: /ECONNREFUSED/ });
+});
+
+t.test('a request that a custom transport fails alone is sent again only if it was unsent', async (t) => {
+  for (const [outcome, expected] of [
+    ['unsent', 'hi'],
+    ['unknown', 'unknown'],
+  ]) {
+    let calls = 0;
+    const mcp = await open(t, () => {
+      let receive, end;
+      const transport = {
+        run: (given) => new Promise((resolve) => ([receive, end] = [given, resolve])),
+        call(request, exchange) {
+          const fails = request.method === 'tools/call' && ++calls === 1;
+          if (fails) exchange.fail(new McpwireError('CONNECTION_LOST', 'The queue is down.', { outcome }));
+          else receive(answer(request), { route: transport });
+          return () => {};
+        },
+        notify: async () => {},
+        close: async () => end(),
+      };
+      return transport;
+    });
+    t.same([await mcp.echo().catch((error) => error.outcome), await mcp.echo()], [expected, 'hi']);
+  }
 });
