@@ -10,8 +10,8 @@ await t.test('the Redis store keeps the contract', { skip: redisMissing }, async
   const { url, close } = await startRedis();
   t.teardown(close);
   function open() {
-    const prefix = randomUUID();
-    return [redisStore({ url, prefix }), redisStore({ url, prefix })];
+    const keyPrefix = randomUUID();
+    return [redisStore({ url, keyPrefix }), redisStore({ url, keyPrefix })];
   }
   storeContract(t, open);
   replicaRules(t, open);

@@ -36,8 +36,8 @@ async function redisFor(t, settings?) {
   return redis;
 }
 
-function storeOn(t, url, prefix?, report?) {
-  const store = redisStore({ url, prefix });
+function storeOn(t, url, keyPrefix?, report?) {
+  const store = redisStore({ url, keyPrefix });
   t.teardown(store.use(report));
   return store;
 }
@@ -98,7 +98,7 @@ t.test('any run of operations leaves Redis and the memory store with the same lo
   }
   let serial = 0;
   const same = async (operations) =>
-    (await outcome(redisStore({ url, prefix: `run${serial++}` }), operations)) ===
+    (await outcome(redisStore({ url, keyPrefix: `run${serial++}` }), operations)) ===
     (await outcome(memoryStore(), operations));
   const runs = fc.array(operation, { maxLength: 50, size: 'max' });
   await t.resolves(fc.assert(fc.asyncProperty(runs, same), { seed: 8, numRuns: 40 }));
@@ -108,10 +108,10 @@ t.test('every key is prefixed and versioned, and all but the sealing key expire'
   const { url } = await redisFor(t);
   const [store, redis] = [storeOn(t, url, 'app'), inspect(t, url)];
   await Promise.all([
-    store.createSession('s', {}, { ...LIMITS, sessionIdleMs: 1000 }),
+    store.createSession('s', {}, { ...LIMITS, sessionIdleMs: 2500 }),
     store.watch('s', ['topic'], 1),
     store.publish('topic', 'changed'),
-    store.renewLease('l', 1000),
+    store.renewLease('l', 2500),
   ]);
   const names = ['expiries', 'lease:l', 'oldest', 'sealing-key', 'session:s', 'usage', 'watchers', 'watches'];
   t.same(
@@ -354,6 +354,7 @@ t.test('a URL that is not a Redis URL is refused at once, without being repeated
     t.notMatch(show(error), 'hunter2');
   }
   t.throws(() => redisStore({ url: undefined }), /needs a url/);
+  t.throws(() => redisStore({ url: 'redis://127.0.0.1', keyPrefix: '' }), /keyPrefix must/);
 });
 
 t.test('without ioredis the entry still loads, and redisStore says what to install', async (t) => {

@@ -17,7 +17,7 @@ export interface RedisStoreOptions {
   /** `redis://[user][:password@]host[:port][/database]`, or `rediss://…` for TLS. */
   readonly url: string;
   /** Begins every key. Replicas of one server share it, and different servers on one Redis must not. Default `mcpwire`. */
-  readonly prefix?: string | undefined;
+  readonly keyPrefix?: string | undefined;
 }
 
 type Report = (error: Error) => void;
@@ -26,10 +26,11 @@ const FORMAT = 'store:v1';
 
 /** Throws if the URL is bad or ioredis is not installed. Redis itself need not be up yet. */
 export function redisStore(options: RedisStoreOptions): Store {
-  const { url, prefix = 'mcpwire' } = options;
+  const { url, keyPrefix = 'mcpwire' } = options;
   if (typeof url !== 'string') throw new TypeError("redisStore needs a url: redisStore({ url: 'redis://localhost' }).");
-  if (typeof prefix !== 'string' || prefix === '') throw new TypeError('prefix must be a string that is not empty.');
-  return new RedisStore(url, `${prefix}:${FORMAT}:`);
+  if (typeof keyPrefix !== 'string' || keyPrefix === '')
+    throw new TypeError('keyPrefix must be a string that is not empty.');
+  return new RedisStore(url, `${keyPrefix}:${FORMAT}:`);
 }
 
 class RedisStore implements Store {
