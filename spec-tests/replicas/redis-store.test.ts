@@ -204,6 +204,17 @@ t.test('while Redis is down requests get 503, and then sessions and subscription
   t.match(await nextMessage(resumed), { params: { uri: 'test://text' } });
 });
 
+t.test('a change made while Redis is down reaches the sessions that outlive the outage', needsRedis, async (t) => {
+  const redis = await redisFor(t, DURABLE);
+  const { url, server } = await serve(t, { store: redisStore(redis) });
+  const session = await startSession(url);
+  await post(url, request(1, 'resources/subscribe', { uri: 'test://text' }), session);
+  await redis.kill();
+  await server.resourceUpdated('test://text');
+  await redis.restart();
+  t.match(await nextMessage(await get(url, session)), { params: { uri: 'test://text' } });
+});
+
 t.test('a replica that was cut off from the bus tells its subscribers, then hears again', needsRedis, async (t) => {
   const { url } = await redisFor(t);
   const [a, b, redis] = [storeOn(t, url), storeOn(t, url), inspect(t, url)];
