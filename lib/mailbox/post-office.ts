@@ -9,7 +9,7 @@
  */
 import { v7 as timeOrderedId } from 'uuid';
 import type { AgentTokens } from '../auth/index.ts';
-import type { Store } from '../server/index.ts';
+import type { Store } from '../store/contract.ts';
 import { MAX_WAITING, storedKey } from './storage.ts';
 import type { MailStore, Message } from './storage.ts';
 

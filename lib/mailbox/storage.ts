@@ -4,9 +4,9 @@
  * Mail is stored as the JSON text that its recipient will get. JSON escapes NUL and lone surrogates, which SQLite's
  * binding and UTF-8 would otherwise cut short or replace, so a body comes back exactly as it was sent.
  */
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 import type { AgentStore } from '../auth/index.ts';
-import type { Store } from '../server/index.ts';
+import type { Store } from '../store/contract.ts';
 
 export const MAX_WAITING = 100_000;
 /** A day, and an hour for a clock that is set forward. */
@@ -52,10 +52,7 @@ export interface Storage {
 
 /** A sender's key as it is stored: 32 hex digits, however long it is and whatever is in it. */
 export function storedKey(sender: string, key: string): string {
-  return createHash('sha256')
-    .update(JSON.stringify([sender, key]))
-    .digest('hex')
-    .slice(0, 32);
+  return hash('sha256', JSON.stringify([sender, key])).slice(0, 32);
 }
 
 export function unknownFormat(place: string, found: unknown, known: number | string): Error {

@@ -4,7 +4,7 @@
  * Whose mail it is always comes from the token, so no argument can name another sender or another inbox.
  */
 import type { AgentTokens } from '../auth/index.ts';
-import type { Context, Server } from '../server/index.ts';
+import type { HandlerContext, Server } from '../server/index.ts';
 import { Refusal } from './post-office.ts';
 import type { Letter, PostOffice } from './post-office.ts';
 import { MAX_WAITING } from './storage.ts';
@@ -126,7 +126,7 @@ export function offerMailbox(server: Server, office: PostOffice, agents: AgentTo
   );
 }
 
-function callerOf({ principal }: Context): string {
+function callerOf({ principal }: HandlerContext): string {
   if (!principal) throw new Error('The mailbox serves only callers with a token.');
   return principal.id;
 }
