@@ -58,7 +58,7 @@ export class RedisConnection {
   async run<T>(command: (redis: Redis) => Promise<T>): Promise<T> {
     if (this.#closed) throw this.#failure('the connection has been closed');
     const reply = (this.#client ??= this.#dial()).then((redis) =>
-      command(redis).catch((error: Error) => {
+      command(corked(redis)).catch((error: Error) => {
         const demoted = redis === this.#connected && error.message.includes('READONLY');
         if (demoted || error.name !== 'ReplyError') this.#drop(redis);
         if (demoted) this.#events.demoted?.();
@@ -142,6 +142,16 @@ export class RedisConnection {
     const said = text.replace(/, with args beginning with.*/s, '');
     return new Error(`Redis at ${host}:${port} failed: ${password ? said.replaceAll(password, '[redacted]') : said}`);
   }
+}
+
+/** Joins the commands of one turn into one write: one system call here and, if Redis is durable, one sync there. */
+function corked(redis: Redis): Redis {
+  const { stream } = redis;
+  if (!stream.writableCorked) {
+    stream.cork();
+    setImmediate(() => stream.uncork());
+  }
+  return redis;
 }
 
 function requireIoredis(): void {
