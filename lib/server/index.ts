@@ -6,10 +6,9 @@ export { serveStdio } from './stdio.ts';
 export { McpwireError, RpcError } from '../jsonrpc/errors.ts';
 
 export type { Principal, VerifyToken } from '../protocol/principal.ts';
-export type { Store } from '../store/contract.ts';
+export type { OpaqueStore as Store } from '../store/contract.ts';
 export type {
   HandlerContext,
-  HandlerContext as Context,
   Input,
   InputRequired,
   PromptDefinition,

@@ -116,7 +116,10 @@ t.test('params of the wrong shape get -32602, naming the field', (t) =>
         ? ['subscriptions/listen', {}, 'notifications']
         : ['logging/setLevel', { level: 'loud' }, 'level'],
     ]) {
-      t.match((await peer.ask(request(1, method, params))).error, { code: -32602, message: ` ${field} must be` });
+      t.match((await peer.ask(request(1, method, params))).error, {
+        code: -32602,
+        message: ` ${field as string} must be`,
+      });
     }
     for (const name of ['__proto__', 'constructor'])
       t.match(await peer.ask(call(1, name)), { error: { code: -32602 } });
@@ -280,6 +283,22 @@ t.test('a client that leaves more than maxUnsentBytes unread is disconnected', (
     t.ok(peer.inbox.items.length < count, `cut off after ${peer.inbox.items.length} of ${count}`);
   }),
 );
+
+t.test('a client that is only somewhat past maxUnsentBytes is disconnected if it does not catch up', async (t) => {
+  const { url, server, gates } = await raw.serve(t, { maxUnsentBytes: 8_000_000 });
+  server.tool('burst', {}, async (_, { progress, signal }) => {
+    signal.addEventListener('abort', () => gates.open('dropped'));
+    for (let step = 1; step <= 28; step++) void progress(step, 28, 'x'.repeat(1_000_000));
+    await nextTurn();
+    t.notOk(signal.aborted, 'not at once');
+    await gates.opened('dropped');
+    return 'unheard';
+  });
+  const peer = await openRaw(t, 'websocket', { url });
+  peer.pause();
+  peer.send(call(1, 'burst', {}, { progressToken: 1 }));
+  await t.resolves(gates.opened('dropped'));
+});
 
 t.test('one message larger than maxUnsentBytes is still sent', (t) =>
   everywhere(

@@ -267,7 +267,7 @@ t.test('a URI template matches what it could have expanded to, and nothing else'
     ['x://s{?q}', 'x://s', {}],
     ['x://{a}-{b}-{c}-{d}!', `x://${'-'.repeat(1e6)}`],
   ]) {
-    t.same(new UriTemplate(template).match(uri), values, `${template} ${uri.slice(0, 30)}`);
+    t.same(new UriTemplate(template).match(uri), values, `${template as string} ${uri.slice(0, 30)}`);
   }
   t.end();
 });

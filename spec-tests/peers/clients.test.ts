@@ -71,7 +71,7 @@ for (const [name, start] of [
   ['Express after express.raw', (handler) => startExpress(handler, 'raw')],
   ['Fastify', startFastify],
 ]) {
-  t.test(`createHandler serves every network transport under a prefix in ${name}`, async (t) => {
+  t.test(`createHandler serves every network transport under a prefix in ${name as string}`, async (t) => {
     const server = createSubject();
     const { url, close } = await start(createHandler(server, { maxMessageBytes: 5000, maxDepth: 10 }));
     t.teardown(close);

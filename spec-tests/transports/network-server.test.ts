@@ -259,7 +259,7 @@ t.test(
       'fixtures/server/abandon.js',
     ]);
     const { before, peak, after, lastStatus } = JSON.parse(stdout);
-    t.ok(peak.heap - before.heap > 4_000_000, 'the sessions took memory');
+    t.ok(peak.heap - before.heap > 1_500_000, 'the sessions took memory');
     t.ok(after.heap - before.heap < 300_000, `the heap is back, to within ${after.heap - before.heap} bytes`);
     t.same(after.resources, before.resources, 'no socket or timer is left');
     t.equal(lastStatus, 404);

@@ -104,7 +104,7 @@ function routeOf(reply: Reply): Route {
 class CancelledByClosing extends Incoming<Caller> {
   answered = false;
   readonly #reply: Reply;
-  #watching: Promise<void> | undefined;
+  #watching = false;
 
   constructor(caller: Caller, reply: Reply) {
     super(caller);
@@ -116,7 +116,8 @@ class CancelledByClosing extends Incoming<Caller> {
       if (!this.answered) this.abort(new McpwireError('ABORTED', 'The client closed the connection.'));
     };
     if (this.#reply.gone) cancel();
-    else this.#watching ??= this.#reply.closed.then(cancel);
+    else if (!this.#watching) void this.#reply.closed.then(cancel);
+    this.#watching = true;
     return super.signal;
   }
 }
