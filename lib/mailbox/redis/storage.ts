@@ -1,6 +1,6 @@
 /** A mailbox in Redis, for any number of replicas. Its mail is as durable as that Redis is set to be. */
 import { RedisConnection } from '../../store/redis/connection.ts';
-import { redisStore } from '../../store/redis/index.ts';
+import { redisStore } from '../../store/redis/store.ts';
 import { unknownFormat } from '../storage.ts';
 import type { Storage } from '../storage.ts';
 import { redisAgentStore } from './agents.ts';
