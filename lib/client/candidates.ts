@@ -89,12 +89,16 @@ async function forUrl(
     throw new McpwireError('INVALID_TARGET', 'For a URL the transport is streamable-http, sse or websocket.');
   }
   secrets.addUrl(url);
-  const { Access } = await import('../transports/http/access.ts');
+  const { Access, plainHeaders } = await import('../transports/http/access.ts');
   // Each URL has its own, because a token is for one endpoint.
   const accessTo = (url: URL): Access =>
     new Access({
       url,
-      headers: { ...USER_AGENT, ...headers, ...(typeof settings.headers === 'object' && settings.headers) },
+      headers: {
+        ...USER_AGENT,
+        ...plainHeaders(headers),
+        ...(typeof settings.headers === 'object' && plainHeaders(settings.headers)),
+      },
       askHeaders: typeof settings.headers === 'function' ? settings.headers : undefined,
       auth: settings.auth,
       tls: settings.tls,

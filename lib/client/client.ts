@@ -111,17 +111,19 @@ export class Client {
   }
 
   /** Follows a resource, across reconnects, until the returned function is called. Updates are `notification` events too. */
-  subscribe(uri: string, onUpdate?: (uri: string) => unknown): Promise<() => Promise<void>> {
-    return this.#subscriptions.subscribe(uri, onUpdate);
+  subscribe(uri: string, onUpdate?: (uri: string) => unknown, options?: RequestOptions): Promise<() => Promise<void>> {
+    return this.#subscriptions.subscribe(uri, onUpdate, options);
   }
 
   /** Asks for log messages of this level and above. They arrive as `notifications/message`. */
-  async setLogLevel(level: mcp.LogLevel): Promise<void> {
+  async setLogLevel(level: mcp.LogLevel, options?: RequestOptions): Promise<void> {
     if (!LOG_LEVELS.includes(level)) {
       throw new McpwireError('INVALID_ARGUMENT', `The log level must be one of ${LOG_LEVELS.join(', ')}.`);
     }
     this.#context.logLevel = level;
-    await this.#requests.run('logging/setLevel', undefined, undefined, (era) => era.setLogLevel(level));
+    await this.#requests.run('logging/setLevel', undefined, options, (era, operation) =>
+      operation.delegate(() => era.setLogLevel(level)),
+    );
   }
 
   /** Sends any request, and returns its result. */

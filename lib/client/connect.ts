@@ -1,5 +1,5 @@
 /** One target in, a working client out: tries each way to reach the target, and keeps the first that speaks MCP. */
-import { McpwireError, messageOf, RpcError } from '../jsonrpc/errors.ts';
+import { McpwireError, messageOf, restate, RpcError } from '../jsonrpc/errors.ts';
 import { printable } from '../wire/text.ts';
 import { candidatesFor } from './candidates.ts';
 import type { Candidate } from './candidates.ts';
@@ -7,6 +7,7 @@ import { Client } from './client.ts';
 import { Context } from './context.ts';
 import type { Era } from './era.ts';
 import { Handshake, isModernError } from './handshake.ts';
+import type { Attempt } from './handshake.ts';
 import { opening } from './opening.ts';
 import type { ConnectOptions, Target } from './options.ts';
 import { settingsFrom } from './settings.ts';
@@ -19,7 +20,7 @@ import { settingsFrom } from './settings.ts';
 export async function connect(target: Target, options: ConnectOptions = {}): Promise<Client> {
   const context = new Context(settingsFrom(options));
   const candidates = await candidatesFor(target, context);
-  const attempts: string[] = [];
+  const attempts: Attempt[] = [];
   context.target = candidates[0]!.label;
   try {
     const [candidate, era] = await opening(context, options.signal, (signal) =>
@@ -33,7 +34,12 @@ export async function connect(target: Target, options: ConnectOptions = {}): Pro
       context.target = candidate.label;
     }
     setImmediate(() => context.events.release());
-    return new Client(context, candidate.patient ?? candidate, era, attempts.map(printable));
+    return new Client(
+      context,
+      candidate.patient ?? candidate,
+      era,
+      attempts.map(({ line }) => printable(line)),
+    );
   } catch (error) {
     const failure = context.failure(`Could not connect to ${context.target}`, local(error), 'unsent');
     context.lifetime.abort(failure);
@@ -45,7 +51,7 @@ async function firstThatWorks(
   context: Context,
   candidates: Candidate[],
   signal: AbortSignal,
-  attempts: string[],
+  attempts: Attempt[],
 ): Promise<[Candidate, Era]> {
   const queue = [...candidates];
   const refusals: McpwireError[] = [];
@@ -82,10 +88,9 @@ function local(error: unknown): McpwireError {
 }
 
 /** Lists the attempts, unless they would only repeat the error. */
-function withAttempts(error: McpwireError, attempts: string[]): McpwireError {
-  const { code, message, status, retryAfterMs, cause } = error;
-  if (code === 'UNAUTHORIZED' || attempts.every((attempt) => message.includes(attempt.replace(/^.*?, \S+: /, ''))))
-    return error;
-  const list = [...new Set(attempts)].map((attempt) => `\n  ${attempt}`).join('');
-  return new McpwireError(code, `${message}\nTried:${list}`, { status, retryAfterMs, cause });
+function withAttempts(error: McpwireError, attempts: Attempt[]): McpwireError {
+  const { code, message } = error;
+  if (code === 'UNAUTHORIZED' || attempts.every(({ how }) => message.includes(how))) return error;
+  const lines = new Set(attempts.map(({ line }) => `\n  ${line}`));
+  return restate(error, { message: `${message}\nTried:${[...lines].join('')}` });
 }

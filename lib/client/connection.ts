@@ -4,8 +4,7 @@
  */
 import { Dispatcher } from '../jsonrpc/dispatcher.ts';
 import type { Call } from '../jsonrpc/dispatcher.ts';
-import { McpwireError, messageOf } from '../jsonrpc/errors.ts';
-import type { Outcome } from '../jsonrpc/errors.ts';
+import { McpwireError, messageOf, restate } from '../jsonrpc/errors.ts';
 import { isId } from '../jsonrpc/messages.ts';
 import type { Id, JsonObject, Notification, Response } from '../jsonrpc/messages.ts';
 import type { Transport } from '../jsonrpc/transport.ts';
@@ -26,17 +25,19 @@ const MAX_SKIPPED_AT_START = 100_000;
 const MAX_QUOTED = 16 * 1024;
 
 export class Connection implements Link {
-  #onEnd!: (cause: McpwireError) => void;
+  #onEnd!: () => void;
   readonly maxMessageBytes: number;
   readonly observe: ((event: WireEvent) => void) | undefined;
   readonly dispatcher: Dispatcher;
   revision: Revision | undefined;
+  sessionless = false;
   /** Lets the era take the notifications that are about the connection itself. */
   intercept: ((notification: Notification) => boolean) | undefined;
   /** Why it ended, once it has. */
   cause: McpwireError | undefined;
-  /** Resolves with that cause. */
-  readonly ended = new Promise<McpwireError>((resolve) => (this.#onEnd = resolve));
+  /** The same, without the server's last output. */
+  briefCause = '';
+  readonly ended = new Promise<void>((resolve) => (this.#onEnd = resolve));
   readonly #context: Context;
   /** The end of stderr and of what was skipped: often the only account of why a server died. */
   readonly #lastWords: string[] = [];
@@ -78,19 +79,12 @@ export class Connection implements Link {
   /** Fails what is in flight with `cause`, and releases the process or the sockets. Never rejects. */
   close(cause = new McpwireError('CLOSED', 'The client was closed.')): Promise<void> {
     if (!this.cause) {
-      this.cause = this.explained(cause, 'unknown');
+      this.briefCause = cause.message;
+      this.cause = restate(cause, { message: cause.message + this.#lastOutput(cause), outcome: 'unknown' });
       this.dispatcher.close(this.cause);
-      this.#onEnd(this.cause);
+      this.#onEnd();
     }
     return (this.#closing ??= (async () => this.#transport?.close())().catch(() => {}));
-  }
-
-  /** An error with the server's last words added, unless it is our own doing. */
-  explained(error: McpwireError, outcome: Outcome): McpwireError {
-    const { code, status, retryAfterMs, cause } = error;
-    const words = code === 'CLOSED' || code === 'ABORTED' ? [] : this.#lastWords;
-    const message = error.message + (words.length === 0 ? '' : ` Its last output:\n  ${words.join('\n  ')}`);
-    return new McpwireError(code, message, { outcome, status, retryAfterMs, cause });
   }
 
   awaits(id: Id): boolean {
@@ -141,6 +135,12 @@ export class Connection implements Link {
     const known = error instanceof McpwireError;
     void this.close(known ? error : new McpwireError('CONNECTION_LOST', messageOf(error), { cause: error }));
     this.broken(this.cause!);
+  }
+
+  /** The server's last words, unless the end is our own doing. */
+  #lastOutput({ code }: McpwireError): string {
+    if (code === 'CLOSED' || code === 'ABORTED' || this.#lastWords.length === 0) return '';
+    return ` Its last output:\n  ${this.#lastWords.join('\n  ')}`;
   }
 
   #remember(text: string): string {

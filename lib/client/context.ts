@@ -1,6 +1,6 @@
 /** What the parts of one client share, for as long as the client lives and across its connections. */
 import { EventEmitter, setMaxListeners } from 'node:events';
-import { McpwireError, messageOf, RpcError } from '../jsonrpc/errors.ts';
+import { McpwireError, messageOf, restate, RpcError } from '../jsonrpc/errors.ts';
 import type { Outcome } from '../jsonrpc/errors.ts';
 import type { Notification } from '../jsonrpc/messages.ts';
 import type { LogLevel, Progress } from '../protocol/types.ts';
@@ -52,8 +52,7 @@ export class Context {
     if (!(error instanceof McpwireError)) {
       return new McpwireError('CONNECTION_LOST', message, { outcome: 'unknown', cause: error });
     }
-    const { code, status, retryAfterMs, cause } = error;
-    return new McpwireError(code, message, { outcome: outcome ?? error.outcome, status, retryAfterMs, cause });
+    return restate(error, { message, outcome });
   }
 
   #redactData(data: unknown): unknown {

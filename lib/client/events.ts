@@ -1,10 +1,11 @@
 /** The client's events. A caller cannot listen before `connect` resolves, so what happens until then is held for it. */
-import { messageOf } from '../jsonrpc/errors.ts';
+import { McpwireError, messageOf } from '../jsonrpc/errors.ts';
 import type { ClientEvents, Warning } from './options.ts';
 
 export type EventName = keyof ClientEvents;
 export type Listener<Name extends EventName> = (...args: ClientEvents[Name]) => unknown;
 
+const NAMES: readonly EventName[] = ['notification', 'toolsChanged', 'state', 'stderr', 'warning'];
 /** For each event, so that a flood on stderr does not push out a notification. */
 const MAX_HELD = 10_000;
 
@@ -21,6 +22,9 @@ export class Events {
   }
 
   on<Name extends EventName>(name: Name, listener: Listener<Name>): void {
+    if (!NAMES.includes(name)) {
+      throw new McpwireError('INVALID_ARGUMENT', `There is no event "${name}". The events are ${NAMES.join(', ')}.`);
+    }
     this.#listeners.set(name, (this.#listeners.get(name) ?? new Set()).add(listener));
   }
 

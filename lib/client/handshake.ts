@@ -28,15 +28,20 @@ interface Finding {
   discovered?: JsonObject;
 }
 
+/** One step of a handshake: how it went, and a line that also says what it was. */
+export interface Attempt {
+  how: string;
+  line: string;
+}
+
 export class Handshake {
   readonly #context: Context;
   readonly #candidate: Candidate;
   readonly #signal: AbortSignal;
-  /** A line for each step and how it went. */
-  readonly #attempts: string[];
+  readonly #attempts: Attempt[];
   #connection!: Connection;
 
-  constructor(context: Context, candidate: Candidate, signal: AbortSignal, attempts: string[] = []) {
+  constructor(context: Context, candidate: Candidate, signal: AbortSignal, attempts: Attempt[] = []) {
     this.#context = context;
     this.#candidate = candidate;
     this.#signal = signal;
@@ -163,8 +168,7 @@ export class Handshake {
     try {
       return await step;
     } catch (error) {
-      const [how = ''] = describeFailure(error).split(' Its last output:');
-      this.#note(method, how);
+      this.#note(method, describeFailure(error, this.#connection));
       throw error;
     }
   }
@@ -174,13 +178,14 @@ export class Handshake {
     if (this.#connection.revision && method !== 'initialize') return;
     const { transport, label } = this.#candidate;
     const where = how.includes(label) ? transport : `${transport} ${label}`;
-    this.#attempts.push(this.#context.secrets.redact(`${where}, ${method}: ${how}`));
+    this.#attempts.push({ how, line: this.#context.secrets.redact(`${where}, ${method}: ${how}`) });
   }
 }
 
-function describeFailure(error: unknown): string {
+function describeFailure(error: unknown, connection: Connection): string {
+  if (error === connection.cause) return connection.briefCause;
   if (!(error instanceof RpcError)) return messageOf(error);
-  return error.cause ? messageOf(error.cause) : `error ${error.code}, ${error.message.slice(0, 200)}`;
+  return error.cause ? messageOf(error.cause) : `error ${error.code}, ${connection.quote(error.message)}`;
 }
 
 type ModernCode = typeof HEADER_MISMATCH | typeof MISSING_CAPABILITY | typeof UNSUPPORTED_VERSION;

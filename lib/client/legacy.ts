@@ -99,6 +99,7 @@ class LegacyEra implements Era {
   }
 
   async survived(): Promise<boolean> {
+    if (this.connection.sessionless) return false;
     try {
       const refusal = await this.#refusalOf('ping');
       return !refusal || refusal.code === METHOD_NOT_FOUND;

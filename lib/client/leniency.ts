@@ -30,6 +30,16 @@ export function toolResult(result: JsonObject): CallToolResult {
   return result as CallToolResult;
 }
 
+/** A modern result must say its type, but servers leave it out or send null. */
+export function isComplete({ resultType }: JsonObject): boolean {
+  return (resultType ?? 'complete') === 'complete';
+}
+
+/** Some serializers write an empty list as null. */
+export function itemsOf(page: JsonObject, field: string): unknown {
+  return page[field] === null ? [] : page[field];
+}
+
 /** Only an absent cursor ends a list, but servers also end one with null, or send the same cursor for ever. */
 export function nextCursor({ nextCursor }: JsonObject, seen: ReadonlySet<unknown>): unknown {
   return nextCursor === null || seen.has(nextCursor) ? undefined : nextCursor;

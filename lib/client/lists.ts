@@ -3,7 +3,7 @@ import { McpwireError } from '../jsonrpc/errors.ts';
 import { isObject } from '../jsonrpc/messages.ts';
 import type { JsonObject } from '../jsonrpc/messages.ts';
 import type { Link } from '../transports/link.ts';
-import { nextCursor } from './leniency.ts';
+import { itemsOf, nextCursor } from './leniency.ts';
 
 /** Where each list keeps its items, and what identifies one. */
 const LISTS = {
@@ -31,8 +31,7 @@ export async function listAll(
       throw new McpwireError('LIMIT_EXCEEDED', `The list has more than ${MAX_PAGES} pages.`, { outcome: 'unknown' });
     }
     const page = await fetchPage(cursor === undefined ? undefined : { cursor });
-    // Some serializers write an empty list as null.
-    const listed = page[field] === null ? [] : page[field];
+    const listed = itemsOf(page, field);
     if (!Array.isArray(listed)) {
       throw new McpwireError('INVALID_RESPONSE', `The result has no "${field}" array.`, { outcome: 'unknown' });
     }

@@ -13,7 +13,7 @@ import type { Revision } from '../protocol/revisions.ts';
 import type { Connection } from './connection.ts';
 import type { Context } from './context.ts';
 import type { Era, ServerFacts, Wanted } from './era.ts';
-import { serverFacts } from './leniency.ts';
+import { isComplete, serverFacts } from './leniency.ts';
 import { listAll } from './lists.ts';
 import { ResultCache } from './modern/cache.ts';
 import { mirroredHeaders, ToolHeaders } from './modern/headers.ts';
@@ -42,6 +42,15 @@ export function callModern(
   params?: JsonObject,
 ): Call {
   return connection.call(method, withMeta(context, revision, params), mirroredHeaders(revision, method, params));
+}
+
+/** Only under a 400 did the server stop at the headers. Under a 200 a tool may have run, and then thrown this code. */
+function isHeaderRefusal(error: unknown): boolean {
+  return (
+    error instanceof RpcError &&
+    error.code === HEADER_MISMATCH &&
+    (error.cause as McpwireError | undefined)?.status === 400
+  );
 }
 
 export class ModernEra implements Era {
@@ -96,8 +105,8 @@ export class ModernEra implements Era {
   async #complete(operation: Operation): Promise<JsonObject> {
     for (let round = 1; ; round++) {
       const result = await this.#send(operation);
-      const { resultType = 'complete', inputRequests, requestState } = result;
-      if (resultType === 'complete' || resultType === null) return result;
+      if (isComplete(result)) return result;
+      const { resultType, inputRequests, requestState } = result;
 
       operation.mayHaveRun = true;
       if (resultType !== 'input_required' || (!isObject(inputRequests) && typeof requestState !== 'string')) {
@@ -128,7 +137,7 @@ export class ModernEra implements Era {
       return method === 'tools/list' && this.#toolHeaders ? this.#toolHeaders.screen(result, params) : result;
     } catch (error) {
       // The tool's schema changed under us, and the call was refused before it ran.
-      if (!(tools && mayRelist && error instanceof RpcError && error.code === HEADER_MISMATCH)) throw error;
+      if (!(tools && mayRelist && isHeaderRefusal(error))) throw error;
       this.#changed('notifications/tools/list_changed');
       return this.#send(operation, false);
     }
@@ -146,7 +155,7 @@ export class ModernEra implements Era {
           await this.#context.questions.answer(String(method), isObject(params) ? params : {}, signal),
         ]);
       } catch (cause) {
-        const code = cause instanceof RpcError && cause.code === METHOD_NOT_FOUND ? 'UNSUPPORTED' : 'ABORTED';
+        const code = cause instanceof RpcError && cause.code === METHOD_NOT_FOUND ? 'UNSUPPORTED' : 'CALLBACK_FAILED';
         throw new McpwireError(code, `The server's question was not answered: ${messageOf(cause)}`, { cause });
       }
     }

@@ -2,8 +2,7 @@
  * One request as its caller sees it. It may cross the wire several times, after a reconnect or with answers to the
  * server's questions, but it has one deadline, one signal and one stream of progress.
  */
-import { McpwireError } from '../jsonrpc/errors.ts';
-import type { Outcome } from '../jsonrpc/errors.ts';
+import { McpwireError, restate } from '../jsonrpc/errors.ts';
 import type { JsonObject } from '../jsonrpc/messages.ts';
 import { metaOf } from '../protocol/meta.ts';
 import type { Progress } from '../protocol/types.ts';
@@ -65,7 +64,7 @@ export class Operation {
   send(connection: Connection, params: JsonObject | undefined, mirrored?: Record<string, string>): Promise<JsonObject> {
     if (this.#stopped) return Promise.reject(this.#stopped);
     const { id, result } = connection.call(this.method, params, mirrored);
-    this.#interrupt = (why) => connection.dispatcher.cancel(id, why.message, (outcome) => withOutcome(why, outcome));
+    this.#interrupt = (why) => connection.dispatcher.cancel(id, why.message, (outcome) => restate(why, { outcome }));
     return result;
   }
 
@@ -83,6 +82,14 @@ export class Operation {
       };
       work(controller.signal).then(resolve, reject);
     }).finally(() => lifetime.removeEventListener('abort', onClose));
+  }
+
+  /** Waits for requests that are sent on this one's behalf, and that go on if it stops. */
+  delegate<T>(work: () => Promise<T>): Promise<T> {
+    return this.wait((signal) => {
+      signal.addEventListener('abort', () => (this.mayHaveRun = true));
+      return work();
+    });
   }
 
   progressed(progress: Progress): void {
@@ -112,11 +119,4 @@ export class Operation {
     this.#stopped ??= why;
     this.#interrupt?.(why);
   }
-}
-
-export function withOutcome(
-  { code, message, status, retryAfterMs, cause }: McpwireError,
-  outcome: Outcome,
-): McpwireError {
-  return new McpwireError(code, message, { outcome, status, retryAfterMs, cause });
 }

@@ -15,13 +15,16 @@ export type ServerEntry =
 
 export type Target = string | URL | ServerEntry | (() => Transport);
 
+/** An object, or the pairs of a `Headers` or a `Map`. */
+type GivenHeaders = Record<string, string> | Iterable<readonly [string, string]>;
+
 export interface ConnectOptions {
   /** Pins the transport; nothing else is tried. */
   transport?: TransportName;
   /** Pins the revision; nothing else is tried. */
   protocolVersion?: ProtocolVersion;
   /** A function is asked before each request. */
-  headers?: Record<string, string> | (() => Record<string, string> | Promise<Record<string, string>>);
+  headers?: GivenHeaders | (() => GivenHeaders | Promise<GivenHeaders>);
   /** A bearer token, or a provider from `mcpwire/auth`. */
   auth?: string | AuthProvider;
   tls?: TlsOptions;

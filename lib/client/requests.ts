@@ -79,6 +79,7 @@ export class Requests {
       return await operation.wait(() => supervisor.connected());
     } catch (error) {
       const { code, message, cause } = error as McpwireError;
+      // The code is the wait's, and the status is the connection's.
       const { status, retryAfterMs, message: why } = supervisor.cause ?? {};
       const waited = code === 'TIMEOUT' && why ? ` The client is still reconnecting: ${why}` : '';
       throw new McpwireError(code, message + waited, { outcome: 'unsent', status, retryAfterMs, cause });

@@ -9,6 +9,7 @@ import type { Notification } from '../jsonrpc/messages.ts';
 import { backoffMs, LONG_LIVED_MS } from '../protocol/backoff.ts';
 import type { Context } from './context.ts';
 import type { Era, Wanted } from './era.ts';
+import type { RequestOptions } from './options.ts';
 import type { Requests } from './requests.ts';
 
 /** The longest that requests wait for a listen which nobody awaits. */
@@ -36,13 +37,20 @@ export class Subscriptions {
     context.signals.on('unheard', () => void this.#mend());
   }
 
-  async subscribe(uri: string, onUpdate: Subscription['onUpdate']): Promise<() => Promise<void>> {
+  async subscribe(
+    uri: string,
+    onUpdate: Subscription['onUpdate'],
+    options?: RequestOptions,
+  ): Promise<() => Promise<void>> {
     const subscription = { uri, onUpdate };
     this.#subscriptions.add(subscription);
     try {
-      await this.#reconcile('resources/subscribe', uri);
+      await this.#reconcile('resources/subscribe', uri, options);
     } catch (error) {
       this.#subscriptions.delete(subscription);
+      // The server may yet agree to what the caller has stopped waiting for.
+      if (['ABORTED', 'TIMEOUT'].includes((error as McpwireError).code))
+        this.#reconcile('resources/unsubscribe').catch(() => {});
       throw error;
     }
     return async () => {
@@ -73,9 +81,9 @@ export class Subscriptions {
   }
 
   /** Fails if the server refuses `uri`. */
-  #reconcile(method: string, uri?: string): Promise<void> {
-    return this.#requests.run(method, undefined, undefined, async (era, operation) => {
-      const refused = await operation.wait(() => this.#follow(era));
+  #reconcile(method: string, uri?: string, options?: RequestOptions): Promise<void> {
+    return this.#requests.run(method, undefined, options, async (era, operation) => {
+      const refused = await operation.delegate(() => this.#follow(era));
       if (uri !== undefined && refused.has(uri)) throw refused.get(uri);
     });
   }

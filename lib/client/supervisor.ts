@@ -2,8 +2,12 @@
  * Keeps the client connected. When the process, the socket or the session is lost, it makes one new connection at a
  * time, with backoff, while new requests wait for it.
  *
- *   connected  --broken-->  reconnecting  --a handshake-->  connected
- *                                         --maxAttempts-->  closed
+ *   connected  --broken-->  reconnecting  --the old session answers a ping-->  connected
+ *                                         --a handshake-->                     connected
+ *                                         --maxAttempts-->                     closed
+ *                                         --UNAUTHORIZED-->                    reconnecting, idle until the next request
+ *
+ * A connection whose server was only out of reach is dormant: it is pinged before it is replaced.
  */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { McpwireError, messageOf } from '../jsonrpc/errors.ts';

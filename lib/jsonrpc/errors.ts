@@ -28,6 +28,7 @@ export type Outcome = 'unsent' | 'unknown';
 
 export type ErrorCode =
   | 'ABORTED'
+  | 'CALLBACK_FAILED'
   | 'CLOSED'
   | 'CONNECTION_LOST'
   | 'CONNECT_FAILED'
@@ -70,6 +71,16 @@ export class McpwireError extends Error {
     if (details.status !== undefined) this.status = details.status;
     if (details.retryAfterMs !== undefined) this.retryAfterMs = details.retryAfterMs;
   }
+}
+
+/** A copy of a failure, with another message or outcome. */
+export function restate(
+  error: McpwireError,
+  changes: { message?: string; outcome?: Outcome | undefined },
+): McpwireError {
+  const { code, status, retryAfterMs, cause } = error;
+  const { message = error.message, outcome = error.outcome } = changes;
+  return new McpwireError(code, message, { outcome, status, retryAfterMs, cause });
 }
 
 export function messageOf(thrown: unknown): string {

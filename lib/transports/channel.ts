@@ -2,7 +2,7 @@
  * Turns a two-way stream of text frames into a `Transport`. stdio, WebSocket and HTTP+SSE are all such channels, at
  * both ends: every message shares one path, and a request is withdrawn with `notifications/cancelled`.
  */
-import { McpwireError } from '../jsonrpc/errors.ts';
+import { McpwireError, restate } from '../jsonrpc/errors.ts';
 import type { Message, Notification, Request, Response } from '../jsonrpc/messages.ts';
 import type { Cancel, Exchange, Receive, Transport } from '../jsonrpc/transport.ts';
 import { METHODS } from '../protocol/methods.ts';
@@ -11,7 +11,7 @@ export interface Duplex {
   /** Delivers each frame. Settles as `Transport.run` does. */
   run(onFrame: (frame: string) => void): Promise<void>;
   /** Returns a promise only where one frame can fail alone. */
-  send(frame: string): Promise<void> | undefined;
+  send(frame: string, isRequest?: boolean): Promise<void> | undefined;
   /** Undefined while there is room to send. Otherwise resolves when there is, or when the duplex ends. */
   room(): Promise<void> | undefined;
   close(): Promise<void>;
@@ -76,11 +76,9 @@ export class Channel implements Transport {
   }
 
   #failWaiting(cause: unknown): void {
-    const { code, message, status, retryAfterMs } =
+    const failure =
       cause instanceof McpwireError ? cause : new McpwireError('CONNECTION_LOST', 'The connection ended.');
-    for (const exchange of this.#waiting.keys()) {
-      exchange.fail(new McpwireError(code, message, { outcome: 'unsent', status, retryAfterMs }));
-    }
+    for (const exchange of this.#waiting.keys()) exchange.fail(restate(failure, { outcome: 'unsent' }));
     this.#waiting.clear();
   }
 
@@ -92,7 +90,7 @@ export class Channel implements Transport {
   }
 
   #sendRequest(frame: string, exchange: Exchange): void {
-    this.#duplex.send(frame)?.catch((error: Error) => exchange.fail(error));
+    this.#duplex.send(frame, true)?.catch((error: Error) => exchange.fail(error));
   }
 
   /** For a response or a cancellation: nobody on this side waits for it, so nobody can be told that it was lost. */

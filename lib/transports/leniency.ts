@@ -106,6 +106,11 @@ export function errorInBody(body: string): ErrorResponse | undefined {
   return response && 'error' in response ? response : undefined;
 }
 
+/** In the answer to one POST, an error that names no request of ours (null, "server-error") is about that POST's. */
+export function attributeError(message: Message, id: Id): void {
+  if (isResponse(message) && 'error' in message && typeof message.id !== 'number') message.id = id;
+}
+
 /** Words that can only be about MCP's session, and not about a tool's own, such as a browser's. */
 const SESSION_UNKNOWN = new RegExp(
   [

@@ -8,6 +8,8 @@ export interface Link {
   readonly maxMessageBytes: number;
   /** Undefined until the handshake has agreed on one. */
   readonly revision: Revision | undefined;
+  /** Set when the server names no session, so that nothing shows whether it has restarted. */
+  sessionless: boolean;
   /** Undefined when nobody observes, so that no event is built. It redacts what it is given. */
   readonly observe: ((event: WireEvent) => void) | undefined;
 

@@ -21,12 +21,15 @@ export interface SseHandlers {
 /** Room beside the data for the field name that the parser holds with an unfinished line. */
 const FIELD_NAME_BYTES = 'data: \r'.length;
 
-/** Returns the function to feed with the body's bytes. */
-export function sseReader(maxBytes: number, handlers: SseHandlers): (chunk: Uint8Array) => void {
+/** Returns the function to feed with the body's bytes. Fed nothing, it reports the event that the body left unfinished. */
+export function sseReader(maxBytes: number, handlers: SseHandlers): (chunk?: Uint8Array) => void {
   // A streaming TextDecoder costs more to make than all the rest of a call, and most streams carry one event.
   const decoder = new StringDecoder();
   let begun = false;
   let overflowed = false;
+  let inLine = false;
+  /** What the event being read has so far. */
+  let holds: 'id' | 'data' | undefined;
 
   function overflow(): void {
     if (!overflowed) handlers.onOverflow();
@@ -44,21 +47,16 @@ export function sseReader(maxBytes: number, handlers: SseHandlers): (chunk: Uint
     },
   });
 
-  const fill = handlers.bareIds ? bareIdFiller() : undefined;
   return (chunk) => {
-    const text = decoder.write(chunk);
+    if (overflowed) return;
+    if (chunk === undefined) return holds === 'data' ? parser.feed('\n\n') : undefined;
+    let text = decoder.write(chunk);
+    if (text === '') return;
     // The format allows a byte order mark at the start, which the parser would take for part of a field's name.
-    const fields = begun ? text : text.replace(/^\uFEFF/, '');
-    begun ||= text !== '';
-    if (!overflowed) parser.feed(fill?.(fields) ?? fields);
-  };
-}
+    if (!begun) text = text.replace(/^\uFEFF/, '');
+    begun = true;
 
-/** The parser forgets an event that has no data line, so one with an id is given an empty one before its blank line. */
-function bareIdFiller(): (text: string) => string {
-  let inLine = false;
-  let holds: 'id' | 'data' | undefined;
-  return (text) => {
+    // The parser forgets an event that has no data line, so one with an id is given an empty one before its blank line.
     let filled = '';
     let copied = 0;
     for (let at = 0; at < text.length;) {
@@ -67,13 +65,13 @@ function bareIdFiller(): (text: string) => string {
       if (first === 'd') holds = 'data';
       else if (first === 'i') holds ??= 'id';
       else if (first === '\n' || first === '\r') {
-        if (holds === 'id') filled += `${text.slice(copied, (copied = at))}data:\n`;
+        if (holds === 'id' && handlers.bareIds) filled += `${text.slice(copied, (copied = at))}data:\n`;
         holds = undefined;
       }
       at = text.indexOf('\n', at) + 1;
       inLine = at === 0;
       if (inLine) break;
     }
-    return filled + text.slice(copied);
+    parser.feed(filled + text.slice(copied));
   };
 }

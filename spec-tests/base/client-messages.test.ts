@@ -392,3 +392,48 @@ for (const revision of ['2024-11-05', '2025-03-26', '2025-06-18', '2025-11-25', 
     },
   );
 }
+
+t.test('headers may be a Headers or a Map, given or returned', async (t) => {
+  const peer = await scripted(t);
+  await open(t, peer.url, { headers: new Headers({ 'X-Team': 'blue' }) });
+  await open(t, peer.url, { headers: () => new Map([['X-Team', 'red']]) });
+  t.same(
+    peer.saw('initialize').map(({ headers }) => headers['x-team']),
+    ['blue', 'red'],
+  );
+});
+
+t.test("a caller's callback that throws is CALLBACK_FAILED", async (t) => {
+  const broken = () => Promise.reject(new Error('Oops'));
+  const inputRequests = { q: { method: 'elicitation/create', params: { message: '?' } } };
+  const script = (turn) =>
+    turn.is('tools/call') && turn.reply(result(turn.message, { resultType: 'input_required', inputRequests }));
+  const peer = await scripted(t, script, { revision: '2026-07-28' });
+  await t.rejects((await open(t, peer.url, { onElicit: broken })).echo(), { code: 'CALLBACK_FAILED', message: /Oops/ });
+  await t.rejects(open(t, peer.url, { headers: broken }), { code: 'CALLBACK_FAILED', message: /Oops/ });
+});
+
+t.test('an unknown event is refused, and a heartbeat of Infinity never beats', async (t) => {
+  for (const transport of ['sse', 'websocket']) {
+    const peer = await scripted(t);
+    const mcp = await open(t, peer.urls[transport], { heartbeatMs: Infinity });
+    t.throws(() => mcp.on('toolChanged', () => {}), { code: 'INVALID_ARGUMENT', message: /toolsChanged/ });
+    let pings = 0;
+    peer.channel.on('ping', () => pings++);
+    await new Promise((resolve) => setTimeout(resolve, 50));
+    t.same([pings, peer.saw('ping')], [0, []]);
+  }
+});
+
+t.test('subscribe and setLogLevel take a timeout and a signal, and an abandoned subscription is undone', async (t) => {
+  const peer = await scripted(t, (turn) => ['resources/subscribe', 'logging/setLevel'].some(turn.is) && turn.hold());
+  const mcp = await open(t, peer.urls.websocket);
+  await t.rejects(mcp.setLogLevel('error', { timeoutMs: 50 }), { code: 'TIMEOUT', outcome: 'unknown' });
+  const controller = new AbortController();
+  const subscribing = mcp.subscribe('note://a', undefined, { signal: controller.signal });
+  const turn = await peer.sees('resources/subscribe');
+  controller.abort();
+  await t.rejects(subscribing, { code: 'ABORTED', outcome: 'unknown' });
+  turn.reply(result(turn.message, {}));
+  await peer.sees('resources/unsubscribe');
+});

@@ -1,9 +1,23 @@
 // Recovery where the failure is an unusual one, or comes at an awkward moment.
 import { execFile } from 'node:child_process';
+import { once } from 'node:events';
+import net from 'node:net';
 import { promisify } from 'node:util';
 import t from 'tap';
 import { connect } from 'mcpwire';
-import { error, event, failure, log, next, open, result, scripted, until } from '../../fixtures/scripted/index.js';
+import {
+  answer,
+  ECHO,
+  error,
+  event,
+  failure,
+  log,
+  next,
+  open,
+  result,
+  scripted,
+  until,
+} from '../../fixtures/scripted/index.js';
 
 const MODERN = { revision: '2026-07-28' };
 const SOON = { timeoutMs: 5000 };
@@ -111,7 +125,8 @@ t.test('a ping notices an idle HTTP+SSE stream that vanished, and is not sent du
 t.test('a standing stream whose position makes the server fail is opened afresh', async (t) => {
   const peer = await scripted(t, (turn) => {
     if (turn.headers['last-event-id']) turn.respond(500, 'Error replaying events');
-    else if (turn.is('GET')) turn.nth === 1 ? turn.stream(event(log(1), 'evicted')).end() : turn.stream();
+    else if (turn.is('GET')) turn.stream(turn.nth === 1 ? event(log(1), 'evicted') : '');
+    if (turn.is('GET') && turn.nth === 1) turn.response.end();
   });
   const mcp = await open(t, peer.url);
   await next(mcp, 'warning', ({ code }) => code === 'NOTIFICATIONS_MISSED');
@@ -147,4 +162,87 @@ t.test('a program exits by itself after aborting connect in the last step of the
     await connect('${peer.url}', { observe, signal: controller.signal }).catch(({ code }) => console.log(code));`;
   const run = promisify(execFile)(process.execPath, ['--input-type=module', '-e', program], { timeout: 15_000 });
   t.equal((await run).stdout, 'ABORTED\n');
+});
+
+t.test('giving up on a stalled TLS handshake closes its socket', async (t) => {
+  const server = net.createServer((socket) => socket.on('error', () => {}).resume());
+  await once(server.listen(0, '127.0.0.1'), 'listening');
+  t.teardown(() => server.close());
+  for (const [scheme, path] of [
+    ['https', 'mcp'],
+    ['https', 'sse'],
+    ['wss', 'mcp'],
+  ]) {
+    const controller = new AbortController();
+    const connecting = failure(
+      connect(`${scheme}://127.0.0.1:${server.address().port}/${path}`, { signal: controller.signal }),
+    );
+    const [socket] = await once(server, 'connection');
+    controller.abort();
+    t.match(await connecting, { code: 'ABORTED' });
+    // undici's own limit would close it after ten seconds.
+    await t.resolves(once(socket, 'close', { signal: AbortSignal.timeout(5000) }));
+  }
+});
+
+t.test(
+  'a legacy server with no session gets a new handshake after an outage, and changed tools are told',
+  async (t) => {
+    let tools = [ECHO];
+    const peer = await scripted(t, (turn) => {
+      turn.response.setHeader('connection', 'close');
+      if (turn.is('initialize')) turn.respond(200, answer(turn.message));
+      if (turn.is('tools/list')) turn.reply(result(turn.message, { tools }));
+    });
+    const mcp = await open(t, peer.url, SOON);
+    await mcp.listTools();
+    const changed = next(mcp, 'toolsChanged');
+    await peer.stop();
+    const call = mcp.echo();
+    await next(mcp, 'state');
+    tools = [];
+    await peer.start();
+    t.same([await call, peer.saw('initialize').length], ['hi', 2]);
+    if (t.passing()) t.same(await changed, []);
+  },
+);
+
+t.test('a standing stream that is refused during an outage opens again if the session survived', async (t) => {
+  const peer = await scripted(t, async (turn) => {
+    if (turn.is('GET') && turn.nth === 2) turn.respond(404);
+    else if (turn.is('GET')) turn.stream(event(log(turn.nth)));
+    if (turn.is('ping')) await peer.sees('GET', 2).then(() => new Promise((resolve) => setTimeout(resolve, 50)));
+  });
+  const mcp = await open(t, peer.url, { ...SOON, roots: [] });
+  await mcp.echo();
+  await peer.stop();
+  await next(mcp, 'state');
+  await peer.start();
+  t.same((await next(mcp, 'notification', ({ params }) => params.data > 1)).params.data, 3);
+});
+
+t.test("an answer to the server's question is sent again when its POST is lost", async (t) => {
+  for (const transport of ['streamable-http', 'sse']) {
+    let answers = 0;
+    const peer = await scripted(t, (turn) => {
+      if (turn.is('tools/call')) turn.reply({ jsonrpc: '2.0', id: 'q', method: 'roots/list' });
+      if (turn.message?.id !== 'q') return;
+      const [call] = peer.saw('tools/call');
+      if (++answers === 1) turn.hold(turn.response.destroy());
+      else call.reply(answer(call.message));
+    });
+    t.equal(await (await open(t, peer.urls[transport], { ...SOON, roots: [] })).echo(), 'hi');
+  }
+});
+
+t.test('answers do not pile up for a server that asks and never reads', async (t) => {
+  const peer = await scripted(t);
+  const mcp = await open(t, peer.urls.websocket);
+  peer.channel.pause();
+  for (let sent = 0; sent < 20_000 && mcp.warnings.length === 0; sent++) {
+    const ping = JSON.stringify({ jsonrpc: '2.0', id: String(sent).padEnd(2000), method: 'ping' });
+    await new Promise((resolve) => peer.channel.send(ping, () => setImmediate(resolve)));
+  }
+  t.match(mcp.warnings, [{ code: 'PEER_FAULT', message: /not taken/ }]);
+  peer.channel.terminate();
 });

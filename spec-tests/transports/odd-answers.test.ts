@@ -81,9 +81,16 @@ t.test('a call that ran is not sent again because its answer mentions a session'
         firstCall((turn) => turn.respond(status, body(turn.message))),
       );
       const { outcome } = await failure((await open(t, peer.urls[transport])).echo());
-      t.same([outcome === 'unsent', peer.saw('tools/call').length], [false, 1], `${transport}: ${body}`);
+      t.same([outcome === 'unsent', peer.saw('tools/call').length], [false, 1], `${transport}: ${String(body)}`);
     }
   }
+});
+
+t.test('a tool that ran and then failed with the code of a header mismatch is not sent again', async (t) => {
+  const script = (turn) => turn.is('tools/call') && turn.reply(error(turn.message, -32020));
+  const peer = await scripted(t, script, { revision: '2026-07-28' });
+  await t.rejects((await open(t, peer.url)).echo(), { code: -32020 });
+  t.equal(peer.saw('tools/call').length, 1);
 });
 
 t.test("a gateway's timeout or failed dependency is not called unsent", async (t) => {

@@ -1,5 +1,5 @@
 /** The parts of a request that HTTP headers repeat (2026-07-28, Streamable HTTP, "Request Metadata"). */
-import { McpwireError, messageOf } from '../../jsonrpc/errors.ts';
+import { McpwireError, messageOf, restate } from '../../jsonrpc/errors.ts';
 import { isObject } from '../../jsonrpc/messages.ts';
 import type { JsonObject } from '../../jsonrpc/messages.ts';
 import { METHODS } from '../../protocol/methods.ts';
@@ -8,7 +8,6 @@ import type { MirroredParameter } from '../../protocol/mirrored.ts';
 import type { Revision } from '../../protocol/revisions.ts';
 import { encodeMirrored } from '../../wire/header-values.ts';
 import type { Connection } from '../connection.ts';
-import { withOutcome } from '../operation.ts';
 
 const BAD_LISTS = ['INVALID_RESPONSE', 'LIMIT_EXCEEDED'];
 
@@ -57,6 +56,10 @@ export class ToolHeaders {
   addTo(headers: Record<string, string>, params: JsonObject | undefined): void {
     for (const parameter of this.#parameters.get(params?.name) ?? []) {
       const value = mirroredValue(parameter, params?.arguments);
+      if (typeof value === 'number' && Math.abs(value) > Number.MAX_SAFE_INTEGER) {
+        const cause = `${parameter.path.join('.')} is repeated in a header, so it must be a safe integer.`;
+        throw new McpwireError('INVALID_ARGUMENT', cause);
+      }
       if (value !== undefined) headers[parameter.header] = encodeMirrored(String(value));
     }
   }
@@ -67,7 +70,7 @@ export class ToolHeaders {
     } catch (error) {
       // A server that will not or cannot list its tools may still run them. Otherwise it is the call that fails, unsent.
       if (error instanceof McpwireError && !BAD_LISTS.includes(error.code) && error.status !== 500) {
-        throw withOutcome(error, 'unsent');
+        throw restate(error, { outcome: 'unsent' });
       }
     }
     this.known = true;

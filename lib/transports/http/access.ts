@@ -16,11 +16,13 @@ import { sameOriginRedirect } from './answer.ts';
 import type { Answer } from './answer.ts';
 
 type Headers = Record<string, string>;
+/** An object, or the pairs of a `Headers` or a `Map`. */
+type GivenHeaders = Headers | Iterable<readonly [string, string]>;
 
 export interface AccessOptions {
   url: URL;
   headers: Headers;
-  askHeaders: (() => Headers | Promise<Headers>) | undefined;
+  askHeaders: (() => GivenHeaders | Promise<GivenHeaders>) | undefined;
   auth: string | AuthProvider | undefined;
   tls: TlsOptions | undefined;
   secrets: Secrets;
@@ -81,9 +83,9 @@ export class Access {
   async #current(token: string | undefined): Promise<Headers> {
     let asked: Headers | undefined;
     try {
-      asked = await this.#options.askHeaders?.();
+      asked = plainHeaders(await this.#options.askHeaders?.());
     } catch (cause) {
-      throw new McpwireError('INVALID_ARGUMENT', `The headers function failed: ${messageOf(cause)}`, { cause });
+      throw new McpwireError('CALLBACK_FAILED', `The headers function failed: ${messageOf(cause)}`, { cause });
     }
     return { ...this.#headers, ...this.#checked({ ...asked, ...(token !== undefined && bearer(token)) }) };
   }
@@ -115,6 +117,10 @@ export class Access {
     this.#options.secrets.addHeaders(headers);
     return headers;
   }
+}
+
+export function plainHeaders(given: GivenHeaders | undefined): Headers {
+  return given && Symbol.iterator in given ? Object.fromEntries(given) : (given ?? {});
 }
 
 function bearer(token: string): Headers {

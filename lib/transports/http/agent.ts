@@ -2,7 +2,8 @@
  * How a connection reaches an origin: directly or through the proxy that the environment names, with the caller's TLS
  * settings. Every network transport and OAuth go through here.
  */
-import type { Dispatcher } from 'undici';
+import type { Socket } from 'node:net';
+import type { Dispatcher, Pool } from 'undici';
 import { McpwireError } from '../../jsonrpc/errors.ts';
 
 export interface TlsOptions {
@@ -48,14 +49,35 @@ export async function createAgent(url: URL, tls?: TlsOptions): Promise<Agent> {
   // undici's own timeouts would end a quiet stream after five minutes. The client keeps its own deadlines.
   const options = { headersTimeout: 0, bodyTimeout: 0 };
   const uri = proxyFor(url);
-  if (uri === undefined) {
-    const { default: Pool } = await import('undici/lib/dispatcher/pool.js');
-    return new Pool(url.origin, { ...options, connect: { ...tls } });
-  }
+  if (uri === undefined) return createPool(url, options, tls);
   // A tunnel needs the whole package. Touching `Response` has Node set up its own global dispatcher first.
-  void globalThis.Response;
+  Reflect.get(globalThis, 'Response');
   const { ProxyAgent } = await import('undici');
   return new ProxyAgent({ ...options, uri, requestTls: { ...tls }, proxyTls: { ca: tls?.ca } });
+}
+
+/** undici's own pool, once destroyed, leaves a socket that is still connecting to hold the process for ten seconds. */
+async function createPool(url: URL, options: Pool.Options, tls: TlsOptions | undefined): Promise<Agent> {
+  const { default: Pool } = await import('undici/lib/dispatcher/pool.js');
+  const { default: buildConnector } = await import('undici/lib/core/connect.js');
+  const connector = buildConnector({ ...tls });
+  const connecting = new Set<Socket>();
+  const pool = new Pool(url.origin, {
+    ...options,
+    connect(target, done) {
+      const socket = connector(target, (...outcome) => {
+        connecting.delete(socket);
+        done(...outcome);
+      });
+      connecting.add(socket);
+    },
+  });
+  const destroy = pool.destroy.bind(pool) as (...args: unknown[]) => Promise<void>;
+  pool.destroy = (...args: unknown[]) => {
+    for (const socket of connecting) socket.destroy(new Error('The agent was destroyed.'));
+    return destroy(...args);
+  };
+  return pool;
 }
 
 /** Why a connection failed, in words. A refused `localhost` is an AggregateError with no message of its own. */

@@ -36,7 +36,8 @@ export function refusal(answer: Answer, link: Link, code = codeFor(answer), rema
   const message = `${method} ${describeUrl(url)} answered ${status}${describeContent(answer, link)}${remark}`;
   // A 4xx refuses the request. After a 5xx it may have run, even after a 503, which proxies send for a reset. A 302
   // or 303 may point to the result of a request that ran. Gateways that gave up on one say 408, 424, or 444 and above.
-  const refused = [307, 308].includes(status) || (status >= 400 && status < 444 && status !== 408 && status !== 424);
+  const refused =
+    status === 307 || status === 308 || (status >= 400 && status < 444 && status !== 408 && status !== 424);
   const outcome = refused && !answered(answer, code) ? 'unsent' : 'unknown';
   return new McpwireError(code, message, { status, outcome, retryAfterMs: retryAfterMs(headers['retry-after']) });
 }

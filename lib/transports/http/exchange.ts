@@ -24,15 +24,14 @@ export interface HttpContext {
 
 export interface Listener {
   /** The head of a successful answer, before any of its body. */
-  onOpen?(head: Head, url: URL): void;
-  onEvent?(event: SseEvent): void;
-  onRetry?(ms: number): void;
+  onOpen?: (head: Head, url: URL) => void;
+  onEvent?: (event: SseEvent) => void;
+  onRetry?: (ms: number) => void;
 }
 
 /** A refusal's body only explains it, so it is neither read at length nor waited for. */
 const MAX_REFUSAL_BYTES = 64 * 1024;
 const REFUSAL_WAIT_MS = 1000;
-const BLANK_LINE = Buffer.from('\n\n');
 
 export class HttpExchange {
   /** Resolves when the answer has ended, whatever its status. */
@@ -71,7 +70,7 @@ class Reading implements Receiver {
   #head: Head | undefined;
   #bytes = 0;
   #ended = false;
-  #feed: ((chunk: Buffer) => void) | undefined;
+  #feed: ((chunk?: Buffer) => void) | undefined;
   #refusalTimer: NodeJS.Timeout | undefined;
 
   constructor({ agent, link }: HttpContext, request: HttpRequest, listener: Listener) {
@@ -127,7 +126,7 @@ class Reading implements Receiver {
     const { method, url } = this.#request;
     const { status, headers } = this.#head!;
     this.#ended = true;
-    this.#feed?.(BLANK_LINE);
+    this.#feed?.();
     const body = this.#feed ? undefined : Buffer.concat(this.#chunks).toString();
     if (body) this.#link.observe?.({ type: 'receive', text: body });
     this.#resolve({ method, url, status, headers, body });
@@ -143,7 +142,7 @@ class Reading implements Receiver {
     this.onEnd();
   }
 
-  #eventReader(): (chunk: Buffer) => void {
+  #eventReader(): (chunk?: Buffer) => void {
     const link = this.#link;
     return sseReader(link.maxMessageBytes, {
       bareIds: true,

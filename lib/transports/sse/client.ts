@@ -19,7 +19,7 @@ import { refusal, succeeded } from '../http/answer.ts';
 import type { Answer } from '../http/answer.ts';
 import { HttpExchange } from '../http/exchange.ts';
 import type { HttpContext } from '../http/exchange.ts';
-import { Underway } from '../http/underway.ts';
+import { persistently, Underway } from '../http/underway.ts';
 import { blamesSession, mayHoldMessage } from '../leniency.ts';
 
 const POST_HEADERS = { 'content-type': JSON_TYPE };
@@ -70,8 +70,8 @@ class SseDuplex implements Duplex {
     throw new McpwireError('CONNECTION_LOST', `The server ended the stream of ${get}.`, { outcome: 'unknown' });
   }
 
-  send(frame: string): Promise<void> {
-    return this.#posts.add(this.#post(frame));
+  send(frame: string, isRequest?: boolean): Promise<void> {
+    return this.#posts.add(isRequest ? this.#post(frame) : persistently(() => this.#post(frame)));
   }
 
   room(): Promise<void> | undefined {

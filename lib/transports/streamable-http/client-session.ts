@@ -16,13 +16,12 @@ import type { Answer } from '../http/answer.ts';
 import { HttpExchange } from '../http/exchange.ts';
 import type { HttpContext, Listener } from '../http/exchange.ts';
 import type { Head } from '../http/send.ts';
-import { Underway } from '../http/underway.ts';
+import { persistently, Underway } from '../http/underway.ts';
 import { blamesSession } from '../leniency.ts';
 import { EventStream } from './client-stream.ts';
 
 const ACKNOWLEDGEMENT_MS = 10_000;
 const STANDING_STREAM_WAIT_MS = 1000;
-const MAX_TELLINGS = 3;
 /** About six seconds of backoff. */
 const MAX_FAILED_RESUMPTIONS = 6;
 /** A server that no longer holds an event may answer 500 to each GET that names it. */
@@ -53,6 +52,7 @@ export class Session {
   /** Only the answer to `initialize` names the session. An id on any other answer is a stray. */
   begin({ params }: Request, { headers }: Head): void {
     this.#id = firstValue(headers['mcp-session-id']) || undefined;
+    this.#http.link.sessionless = this.#id === undefined;
     this.#takesQuestions = isObject(params?.capabilities) && Object.keys(params.capabilities).length > 0;
   }
 
@@ -78,7 +78,11 @@ export class Session {
 
   /** POSTs a notification or a response. */
   tell(body: string): Promise<void> {
-    return this.#underway.add(this.#tell(body));
+    const told = persistently(() => this.#tell(body)).catch((failure: McpwireError) => {
+      if (failure.code !== 'HTTP_STATUS') throw failure;
+      this.#http.link.forgive(`refused a message that needs no answer: ${failure.message}`);
+    });
+    return this.#underway.add(told);
   }
 
   /** Opens the standing stream and keeps it open. Nobody waits for that: a server need not have one. */
@@ -125,8 +129,7 @@ export class Session {
     await this.#underway.finish();
   }
 
-  /** Neither kind of message does harm by arriving twice, so a lost one is sent again. */
-  async #tell(body: string, tries = MAX_TELLINGS): Promise<void> {
+  async #tell(body: string): Promise<void> {
     const { link } = this.#http;
     const headers = { ...this.#postHeaders, ...this.headers() };
     const onOpen = (head: Head): unknown => isStream(head) && exchange.abort();
@@ -134,20 +137,22 @@ export class Session {
     const patience = link.after(ACKNOWLEDGEMENT_MS, () => exchange.abort());
     try {
       const answer = await exchange.done;
-      if (succeeded(answer)) return;
-      const failure = this.lostBy(answer) ?? refusal(answer, link);
-      if (failure.code !== 'HTTP_STATUS') throw failure;
-      if (answer.status >= 502 && !failure.retryAfterMs && tries > 1) return await this.#tell(body, tries - 1);
-      link.forgive(`refused a message that needs no answer: ${failure.message}`);
+      if (!succeeded(answer)) throw this.lostBy(answer) ?? refusal(answer, link);
     } catch (error) {
-      const { code } = error as McpwireError;
-      if (code === 'CONNECTION_LOST' && tries > 1) await this.#tell(body, tries - 1);
-      else if (code !== 'ABORTED') throw error;
+      if ((error as McpwireError).code !== 'ABORTED') throw error;
     } finally {
       patience.clear();
     }
   }
 
+  /**
+   * GETs the standing stream again and again. What follows a failure:
+   *
+   *   a passing one                     the same GET; if the server is out of reach, the supervisor is told
+   *   any other, before it ever opened  no more: this server has no standing stream
+   *   one about our position            a GET with no Last-Event-ID, and the caller is told of the gap
+   *   any other                         the supervisor is told, and replaces the session unless it finds it alive
+   */
   async #keepListening(onFirstOpen: () => void): Promise<void> {
     const { link } = this.#http;
     const stream = new EventStream();
@@ -171,11 +176,16 @@ export class Session {
       if (failure.code === 'CONNECT_FAILED') link.broken(failure);
       if (isPassing(failure) && failedReplays < MAX_FAILED_REPLAYS) continue;
       if (!this.listening) return;
-      // What we asked to resume from may be too old or too large. Anything else takes a new session to mend.
+      // What we asked to resume from may be too old or too large.
       const aboutPosition = failure.code === 'LIMIT_EXCEEDED' || (failure.code === 'HTTP_STATUS' && stream.resumable);
-      if (!aboutPosition) return link.broken(failure);
-      link.forgive(`broke off its standing stream: ${failure.message}`);
-      stream.forgetPosition();
+      if (aboutPosition) {
+        link.forgive(`broke off its standing stream: ${failure.message}`);
+        stream.forgetPosition();
+      } else {
+        link.broken(failure);
+      }
+      // Another GET would ask the user again.
+      if (failure.code === 'UNAUTHORIZED') return;
     } while (await stream.pause(failure?.retryAfterMs));
   }
 

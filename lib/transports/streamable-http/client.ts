@@ -8,19 +8,19 @@
  * That is all of the modern era, where headers repeat parts of the body and closing the stream cancels the request.
  * The legacy era adds a session, which is `client-session.ts`.
  */
-import { encodeResponse, McpwireError, RpcError } from '../../jsonrpc/errors.ts';
-import { isResponse } from '../../jsonrpc/messages.ts';
+import { McpwireError, RpcError } from '../../jsonrpc/errors.ts';
 import type { Id, Notification, Request } from '../../jsonrpc/messages.ts';
 import type { Cancel, Exchange, Receive, Transport } from '../../jsonrpc/transport.ts';
 import { METHODS } from '../../protocol/methods.ts';
 import { JSON_TYPE, SSE_TYPE } from '../../wire/header-values.ts';
 import type { SseEvent } from '../../wire/sse-reader.ts';
 import { cancellation } from '../channel.ts';
+import { answering } from '../client-channel.ts';
 import { refusal, succeeded } from '../http/answer.ts';
 import type { Answer } from '../http/answer.ts';
 import { HttpExchange } from '../http/exchange.ts';
 import type { HttpContext, Listener } from '../http/exchange.ts';
-import { errorInBody, mayHoldMessage, readMessages } from '../leniency.ts';
+import { attributeError, errorInBody, mayHoldMessage, readMessages } from '../leniency.ts';
 import { Session } from './client-session.ts';
 import { EventStream } from './client-stream.ts';
 
@@ -33,6 +33,7 @@ export class StreamableHttpClient implements Transport {
   readonly #http: HttpContext;
   readonly #session: Session;
   readonly #arrival = { route: this };
+  readonly #reply: ReturnType<typeof answering>;
   #receive!: Receive;
   #ended!: () => void;
 
@@ -40,6 +41,7 @@ export class StreamableHttpClient implements Transport {
     this.#url = url;
     this.#http = http;
     this.#session = new Session(url, http, POST_HEADERS, (text) => this.#deliver(text));
+    this.#reply = answering(http.link, (body) => this.#session.tell(body));
   }
 
   /** No single socket is the connection, so only `close` ends it. */
@@ -129,15 +131,12 @@ export class StreamableHttpClient implements Transport {
     return Object.assign(new RpcError(response.error.code, response.error.message, response.error.data), { cause });
   }
 
-  /** `id` is the request whose answer this text is part of. An error that names no request of ours is about that one. */
+  /** `id` is the request whose answer this text is part of. */
   #deliver(text: string, id?: Id): void {
     const { link } = this.#http;
     for (const message of readMessages(text, link)) {
-      if (id !== undefined && isResponse(message) && 'error' in message && typeof message.id !== 'number')
-        message.id = id;
-      void this.#receive(message, this.#arrival)?.then(async (response) => {
-        if (response) await this.#session.tell(encodeResponse(response)).catch(() => {});
-      });
+      if (id !== undefined) attributeError(message, id);
+      void this.#receive(message, this.#arrival)?.then(this.#reply);
     }
   }
 }
