@@ -264,7 +264,7 @@ t.test("a legacy server's cancellation withdraws its own question, which then ge
     { onElicit },
   );
   t.equal(await mcp.echo(), 'hi');
-  await withdrawn;
+  await Promise.resolve(withdrawn);
   await mcp.echo();
   t.ok(peer.turns.every(({ message }) => message.method));
 });
@@ -371,14 +371,13 @@ for (const revision of ['2024-11-05', '2025-03-26', '2025-06-18', '2025-11-25', 
         await mcp.subscribe('a:1')
       )();
       await Promise.allSettled([
-        ...[
-          mcp.listTools(),
-          mcp.listPrompts(),
-          mcp.listResources(),
-          mcp.listResourceTemplates(),
-          mcp.readResource('a:1'),
-        ],
-        ...[mcp.getPrompt('p', { a: 'b' }), mcp.complete({ type: 'ref/prompt', name: 'p' }, { name: 'a', value: '' })],
+        mcp.listTools(),
+        mcp.listPrompts(),
+        mcp.listResources(),
+        mcp.listResourceTemplates(),
+        mcp.readResource('a:1'),
+        mcp.getPrompt('p', { a: 'b' }),
+        mcp.complete({ type: 'ref/prompt', name: 'p' }, { name: 'a', value: '' }),
         mcp.echo('hi', { timeoutMs: 300 }),
       ]);
       await mcp.close();
