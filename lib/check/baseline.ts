@@ -45,7 +45,7 @@ export function mended(known: readonly KnownFailure[], { results }: Report): Kno
 /** Adds what fails now, and drops what has been mended. */
 export function updateBaseline(known: readonly KnownFailure[], report: Report, strict: boolean): KnownFailure[] {
   const dropped = mended(known, report);
-  const added = summarize(report, { strict, known }).failures.map(({ id, revision }) => ({ id, revision }));
+  const added = summarize(report, { strict, baseline: known }).failures.map(({ id, revision }) => ({ id, revision }));
   return [...known.filter((entry) => !dropped.includes(entry)), ...added];
 }
 

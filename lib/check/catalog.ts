@@ -22,6 +22,7 @@ import { sessions } from './sections/sessions.ts';
 import { sse } from './sections/sse.ts';
 import { stdio } from './sections/stdio.ts';
 import { streamableHttp } from './sections/streamable-http.ts';
+import { streams } from './sections/streams.ts';
 import { subscriptions } from './sections/subscriptions.ts';
 import { tasks } from './sections/tasks.ts';
 import { tools } from './sections/tools.ts';
@@ -30,7 +31,7 @@ import { websocket } from './sections/websocket.ts';
 
 export const CHECKS: readonly Check[] = [
   [messages, requests, errors, meta, lifecycle, versioning],
-  [stdio, streamableHttp, sessions, mirroredHeaders, origin, sse, websocket, authorization],
+  [stdio, streamableHttp, streams, sessions, mirroredHeaders, origin, sse, websocket, authorization],
   [progress, cancellation, subscriptions, inputRequired, tasks],
   [capabilities, tools, resources, prompts, completion, logging, pagination, caching],
 ].flat(2);

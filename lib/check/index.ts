@@ -7,14 +7,14 @@ import { REVISIONS } from './revisions.ts';
 import { Run } from './run.ts';
 import { Subject } from './subject.ts';
 
-export type { CheckOptions, CheckTarget } from './options.ts';
-export type { CheckResult, Report, Verdict } from './report.ts';
+export type { CheckOptions, CheckTarget, ToolCall } from './options.ts';
+export type { CheckResult, Level, Report, TranscriptLine, Verdict } from './report.ts';
 export { htmlReport } from './reporters/html.ts';
 export { junitReport } from './reporters/junit.ts';
 export { tapReport } from './reporters/tap.ts';
 export { textReport } from './reporters/text.ts';
 export { summarize } from './summary.ts';
-export type { Policy, Summary } from './summary.ts';
+export type { KnownFailure, Policy, Summary } from './summary.ts';
 
 /** Rejects only if the server cannot be reached, or does not accept the revision that was named. */
 export async function check(target: CheckTarget, options: CheckOptions = {}): Promise<Report> {

@@ -1,11 +1,11 @@
 /** Judges a server's JSON Schemas, and values against them. Nothing is fetched, and no schema gets unbounded time. */
-import { runInNewContext } from 'node:vm';
+import { createContext, runInContext } from 'node:vm';
 import type { Ajv, ErrorObject } from 'ajv';
 import { inconclusive } from './finding.ts';
 import { at } from './json.ts';
 import type { Json } from './json.ts';
 
-const BUDGET_MS = 5000;
+const BUDGET_MS = 2000;
 const OPTIONS = { strict: false, validateFormats: false, logger: false, addUsedSchema: false } as const;
 
 const DIALECTS = {
@@ -16,6 +16,8 @@ const DIALECTS = {
 export type Dialect = keyof typeof DIALECTS;
 
 const validators = new Map<Dialect, Promise<Ajv>>();
+
+let context: object | undefined;
 
 function validatorFor(dialect: Dialect): Promise<Ajv> {
   if (!validators.has(dialect)) validators.set(dialect, DIALECTS[dialect]());
@@ -47,7 +49,8 @@ export async function valueFault(schema: Json, value: unknown): Promise<string |
   };
   try {
     // The time limit of a script is the one way to stop a pattern that backtracks for ever.
-    return runInNewContext('validate()', { validate }, { timeout: BUDGET_MS }) as string | undefined;
+    context = Object.assign(context ?? createContext(), { validate });
+    return runInContext('validate()', context, { timeout: BUDGET_MS }) as string | undefined;
   } catch (error) {
     return inconclusive(`The schema could not be applied: ${(error as Error).message}`);
   } finally {
@@ -61,6 +64,6 @@ function undeclared(schema: Json): Json {
 }
 
 function describe(errors: ErrorObject[] | null | undefined): string {
-  const [{ instancePath = '', message = 'is invalid' } = {}] = errors ?? [];
-  return `${instancePath || 'its root'} ${message}`;
+  const [first] = errors ?? [];
+  return `${first?.instancePath || 'its root'} ${first?.message ?? 'is invalid'}`;
 }

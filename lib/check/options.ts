@@ -2,6 +2,7 @@
 import type { TransportName } from '../client/detect.ts';
 import type { TlsOptions } from '../transports/http/agent.ts';
 import type { WireEvent } from '../wire/events.ts';
+import type { Revision } from './revisions.ts';
 
 /** A connection string, a URL, or one `mcpServers` entry. */
 export type CheckTarget =
@@ -22,7 +23,7 @@ export interface CheckOptions {
   only?: readonly string[];
   skip?: readonly string[];
   /** Checks this revision alone, rather than each that the server accepts. */
-  protocolVersion?: string;
+  protocolVersion?: Revision;
   transport?: TransportName;
   headers?: Record<string, string>;
   /** A bearer token. */

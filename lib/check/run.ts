@@ -1,10 +1,11 @@
 /**
  * The order of a run, from the gentlest request to the roughest.
  *
- *   for each revision, as it is found:   the tour, then the probes that share its connection
- *   for each revision:                   the probes that need a connection of their own
- *   for each revision:                   the hazards, each on a new connection
- *   for each revision:                   the checks on all the traffic recorded so far
+ *   each legacy revision, as it is found:   the tour, then the probes that share its connection
+ *   each legacy revision:                   the probes that need a connection of their own
+ *   the modern revision:                    all three
+ *   every revision:                         the hazards, each on a new connection
+ *   every revision:                         the checks on all the traffic recorded so far
  *
  * After a probe that may have done harm the server is asked for a sign of life. If a new connection gets none, the run
  * stops and names that probe.
@@ -14,7 +15,7 @@ import { doubtful, Unjudged } from './finding.ts';
 import type { Finding } from './finding.ts';
 import type { Report } from './report.ts';
 import { Results } from './results.ts';
-import { isModern, LEGACY, NEWEST, NEWEST_LEGACY } from './revisions.ts';
+import { isModern, LEGACY, NEWEST, NEWEST_LEGACY, NO_SUCH_VERSION } from './revisions.ts';
 import type { Revision } from './revisions.ts';
 import type { Check } from './rule.ts';
 import type { Session } from './session.ts';
@@ -53,14 +54,14 @@ export class Run {
     if (wantsCredentials(first)) return this.#withoutCredentials(first);
 
     if (!first.modern) await this.#visitLegacy(first);
+    for (const visit of this.#visits) await this.#probe(visit, 'apart');
     const last = this.#pinned && !first.modern ? first : await this.#visitModern(first);
     if (this.#visits.length === 0) return this.#withoutHandshake(first, last);
 
-    for (const stage of ['apart', 'hazard'] as const) {
-      for (const visit of this.#visits) await this.#probe(visit, stage);
-    }
+    for (const visit of this.#visits.filter(({ modern }) => modern)) await this.#probe(visit, 'apart');
+    for (const visit of this.#visits) await this.#probe(visit, 'hazard');
     for (const visit of this.#visits) await this.#observe(visit);
-    return this.#results.report(this.#visits, this.#incomplete);
+    return this.#results.report(this.#visits, this.#incomplete ?? partlyLocked(this.#visits));
   }
 
   async #visitLegacy(first: Session): Promise<void> {
@@ -74,18 +75,28 @@ export class Run {
       const wanted = agreed && (this.#pinned ?? agreed) === agreed;
       if (wanted && !this.#visits.some(({ revision }) => revision === agreed)) {
         session.revision = agreed;
-        await session.confirm();
-        await this.#visit(session);
+        const { status = 200 } = await session.confirm();
+        const hollow = status >= 400 && !this.#pinned && (await this.#agreesToAnything());
+        if (!hollow) await this.#visit(session);
       }
       await this.#subject.disconnect();
+      if (this.#visits.length > 0 && !this.#pinned && (await this.#agreesToAnything())) return;
       if (!agreed) await this.#lookForLife();
-      // What is silent on one version is silent on all, and each would cost a timeout.
-      if (!session.opening!.answer && session.opening!.over === undefined) return;
+      // What is silent, or has no channel, is so for every version, and each would cost a timeout.
+      const { answer, over, unsent } = session.opening!;
+      if (unsent || (!answer && over === undefined)) return;
     }
   }
 
+  /** Such a server's agreement means nothing, and holding it to every revision would multiply its one fault. */
+  async #agreesToAnything(): Promise<boolean> {
+    return (
+      !this.#incomplete && (await this.#subject.offer(NO_SUCH_VERSION)).result?.protocolVersion === NO_SUCH_VERSION
+    );
+  }
+
   async #visitModern(first: Session): Promise<Session> {
-    if (this.#incomplete) return first;
+    if (this.#incomplete || first.opening!.unsent) return first;
     if (first.modern) {
       // Several modern rules depend on whether there is a legacy era too, so that is asked even when it is not checked.
       await first.close();
@@ -108,7 +119,10 @@ export class Run {
     const visit = new Visit(this.#subject, session);
     this.#visits.push(visit);
     for (const [name, step] of Object.entries(TOUR)) {
-      await this.#attempt(visit, name, async () => void (await step(visit, await visit.session())));
+      await this.#attempt(visit, name, async () => {
+        await step(visit, await visit.session());
+        return undefined;
+      });
     }
     await this.#probe(visit, 'shared');
     await visit.leave();
@@ -179,8 +193,13 @@ export class Run {
       if (!('judge' in check)) continue;
       const finding = await settled(async () => check.judge(traffic, visit));
       // That a thing was never seen means little when the run was cut short.
-      const unseen = this.#incomplete && finding.state === 'not-applicable';
-      if (!unseen && wanted(finding)) this.#results.record(visit, check, finding);
+      const cut =
+        this.#incomplete?.detail ?? visit.sessions.find(({ recorder }) => recorder.overflowed)?.recorder.ended;
+      const unseen = cut !== undefined && finding.state === 'not-applicable';
+      const judged: Finding = unseen
+        ? { state: 'inconclusive', actual: `Not seen before the run was cut short. ${cut}`, proof: [] }
+        : finding;
+      if (wanted(judged)) this.#results.record(visit, check, judged);
     }
   }
 
@@ -220,6 +239,13 @@ export class Run {
     const session = await this.#subject.connect(NEWEST);
     return (await session.open()) && speaksModern(session, false);
   }
+}
+
+/** Some servers let anyone in, and want credentials only for what they offer. */
+function partlyLocked(visits: Visit[]): Report['incomplete'] {
+  const sent = visits.flatMap(({ sessions }) => sessions[0]!.recorder.exchanges);
+  const refused = sent.find(({ kind, unusual, status }) => kind === 'request' && !unusual && status === 401);
+  return refused && { cause: 'credentials', detail: `The server wants credentials: ${refused.method} got HTTP 401.` };
 }
 
 function patience({ opening }: Session): number {

@@ -98,8 +98,8 @@ export class Session {
   }
 
   /** Ends the legacy handshake. */
-  async confirm(): Promise<void> {
-    await this.notify('notifications/initialized');
+  confirm(): Promise<Exchange> {
+    return this.notify('notifications/initialized');
   }
 
   build(method: string, params?: Json, variation: Variation = {}): Json {
@@ -159,7 +159,8 @@ export class Session {
       subject.changesIds = true;
     } else {
       recorder.log({ type: 'note', text: `no response within ${patience} ms` }, exchange);
-      if (exchange !== this.opening && exchange.method !== 'tools/call') subject.unanswered.add(exchange.method);
+      const telling = ms >= subject.timeoutMs / 4 && exchange !== this.opening && exchange.method !== 'tools/call';
+      if (telling) subject.unanswered.add(exchange.method);
     }
     return exchange;
   }
@@ -196,9 +197,9 @@ export class Session {
   async barrier(): Promise<boolean> {
     const methods = [this.modern ? 'server/discover' : 'ping', 'tools/list'];
     for (const method of methods.filter((each) => each === 'tools/list' || !this.#subject.unanswered.has(each))) {
-      const { answer, status = 200, over } = await this.request(method, undefined, { unusual: true });
+      const { answer, status = 200 } = await this.request(method, undefined, { unusual: true });
       if (answer && status < 500) return true;
-      if (over !== undefined && status < 500) return false;
+      if (this.recorder.ended !== undefined) return false;
     }
     return false;
   }
@@ -228,7 +229,7 @@ export class Session {
         this.driver.http!.begin({ verb: 'DELETE', headers: this.headers(), onEnd: () => resolve(clearTimeout(timer)) });
       });
     }
-    this.recorder.end('the checker closed the connection');
+    this.recorder.close();
     await this.driver.close();
   }
 

@@ -9,9 +9,9 @@ import type { Driver, Endpoint, Headers } from './drivers/driver.ts';
 import type { Exchange } from './drivers/exchange.ts';
 import { Recorder } from './drivers/recorder.ts';
 import type { Run } from './drivers/recorder.ts';
-import { openSse } from './drivers/sse.ts';
-import { openStreamableHttp } from './drivers/streamable-http.ts';
+
 import type { CheckOptions, CheckTarget } from './options.ts';
+import { NEWEST_LEGACY } from './revisions.ts';
 import type { Revision } from './revisions.ts';
 import { Session } from './session.ts';
 import { redactEvent } from './transcript.ts';
@@ -106,14 +106,14 @@ export class Subject {
     await Promise.all(closing.map((session) => session.close()));
   }
 
-  /** How the server answers `initialize` for a version. Asked once a run. */
-  async offer(revision: Revision): Promise<Exchange> {
-    if (!this.offers.has(revision)) {
-      const session = await this.connect(revision);
-      await session.initialize();
+  /** How the server answers `initialize` for a version. Asked once a run, on a connection that no check observes. */
+  async offer(version: string): Promise<Exchange> {
+    if (!this.offers.has(version)) {
+      const session = await this.connect(NEWEST_LEGACY);
+      await session.initialize(version);
       await session.close();
     }
-    return this.offers.get(revision)!;
+    return this.offers.get(version)!;
   }
 
   recorder(): Recorder {
@@ -130,8 +130,10 @@ export class Subject {
       return (await import('./drivers/stdio.ts')).openStdio({ ...address, ...this.#process }, recorder);
     }
     const endpoint = this.endpoint(address.url, headers);
-    if (address.transport === 'sse') return openSse(endpoint, recorder);
-    if (address.transport === 'streamable-http') return openStreamableHttp(endpoint, recorder);
+    if (address.transport === 'sse') return (await import('./drivers/sse.ts')).openSse(endpoint, recorder);
+    if (address.transport === 'streamable-http') {
+      return (await import('./drivers/streamable-http.ts')).openStreamableHttp(endpoint, recorder);
+    }
     return (await import('./drivers/websocket.ts')).openWebSocket(endpoint, recorder);
   }
 }

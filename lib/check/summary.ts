@@ -10,7 +10,7 @@ export interface KnownFailure {
 export interface Policy {
   /** Warnings count as failures. */
   strict?: boolean;
-  known?: readonly KnownFailure[];
+  baseline?: readonly KnownFailure[];
 }
 
 export interface Summary {
@@ -25,11 +25,11 @@ export interface Summary {
   text: string;
 }
 
-export function summarize({ results, incomplete }: Report, { strict = false, known = [] }: Policy = {}): Summary {
+export function summarize({ results, incomplete }: Report, { strict = false, baseline = [] }: Policy = {}): Summary {
   const counts = { pass: 0, fail: 0, warn: 0, 'not-applicable': 0, inconclusive: 0 };
   for (const { verdict } of results) counts[verdict]++;
   const against = results.filter(({ verdict }) => verdict === 'fail' || (strict && verdict === 'warn'));
-  const excused = against.filter((result) => known.some((entry) => covers(entry, result)));
+  const excused = against.filter((result) => baseline.some((entry) => covers(entry, result)));
   const failures = against.filter((result) => !excused.includes(result));
   const passed = failures.length === 0 && !incomplete && counts.pass + counts.warn + excused.length > 0;
 
@@ -46,8 +46,8 @@ export function summarize({ results, incomplete }: Report, { strict = false, kno
     `${counts.inconclusive} inconclusive`,
     `${counts['not-applicable']} not applicable`,
   ];
-  const baseline = excused.length > 0 ? ` (${excused.length} in the baseline)` : '';
-  return { passed, failures, excused, counts, text: `${headline} ${figures.join(', ')}${baseline}.` };
+  const known = excused.length > 0 ? ` (${excused.length} in the baseline)` : '';
+  return { passed, failures, excused, counts, text: `${headline} ${figures.join(', ')}${known}.` };
 }
 
 export function covers({ id, revision }: KnownFailure, result: CheckResult): boolean {

@@ -15,6 +15,7 @@ import type { ListName, Visit } from './visit.ts';
 
 /** How many resources are read, and how many prompts got. */
 const SAMPLE = 8;
+const MAX_READ_BYTES = 2 ** 20;
 /** How long a stream may take to show that it is open. */
 export const STREAM_MS = 2000;
 /** How long the tour waits at its end for what trails behind a response. */
@@ -29,7 +30,8 @@ export const TOUR: Record<string, (visit: Visit, session: Session) => Promise<un
   'opening streams': openStreams,
   listing: list,
   subscribing: subscribe,
-  'reading and calling': exercise,
+  reading: (visit, session) => exercise(visit, session, read),
+  calling: (visit, session) => exercise(visit, session, callNamed),
   completing: complete,
   'sending uncommon ids': sendUncommonIds,
   'waiting for late messages': (_visit, session) => session.linger(TRAIL_MS),
@@ -89,23 +91,35 @@ export function messagesOf(subscription: Exchange, { recorder }: Session): Messa
 
 export const ACKNOWLEDGED = 'notifications/subscriptions/acknowledged';
 
-async function exercise(visit: Visit, session: Session): Promise<void> {
-  await work(visit, session, {});
-  if (visit.modern && visit.offers('logging')) await work(visit, session, { [META.logLevel]: 'debug' });
+/** A modern server may log only when asked to, so the work is done without asking and then with. */
+async function exercise(visit: Visit, session: Session, step: typeof work): Promise<void> {
+  await step(visit, session, {});
+  if (visit.modern && visit.offers('logging')) await step(visit, session, { [META.logLevel]: 'debug' });
 }
 
 /** The requests that run the server's own code, each asking for progress. */
 export async function work(visit: Visit, session: Session, meta: Json): Promise<void> {
-  const variation = (): Variation => ({ meta: { ...meta, progressToken: `progress-${visit.subject.nextId()}` } });
-  await session.request(visit.harmless, undefined, variation());
-  for (const uri of sample(texts(visit.items('resources'), 'uri'))) {
-    await session.request('resources/read', { uri }, variation());
-  }
+  await read(visit, session, meta);
+  await callNamed(visit, session, meta);
+}
+
+function withProgress({ subject }: Visit, meta: Json): Variation {
+  return { meta: { ...meta, progressToken: `progress-${subject.nextId()}` } };
+}
+
+async function read(visit: Visit, session: Session, meta: Json): Promise<void> {
+  await session.request(visit.harmless, undefined, withProgress(visit, meta));
+  const small = visit.items('resources').filter(({ size }) => typeof size !== 'number' || size <= MAX_READ_BYTES);
+  for (const uri of sample(texts(small, 'uri')))
+    await session.request('resources/read', { uri }, withProgress(visit, meta));
   for (const prompt of sample(visit.items('prompts').filter(({ name }) => typeof name === 'string'))) {
-    await session.request('prompts/get', promptParams(prompt), variation());
+    await session.request('prompts/get', promptParams(prompt), withProgress(visit, meta));
   }
+}
+
+async function callNamed(visit: Visit, session: Session, meta: Json): Promise<void> {
   for (const call of visit.subject.options.calls ?? []) {
-    const { code, error } = await callTool(visit, session, call, variation());
+    const { code, error } = await callTool(visit, session, call, withProgress(visit, meta));
     const required = at(error, 'data', 'requiredCapabilities');
     if (code !== -32021 || !isObject(required)) continue;
     // With the capabilities the tool shows its questions, which are never answered. Without them again, it must not.

@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
 import t from 'tap';
 import { summarize } from 'mcpwire/check';
-import { formatBaseline, mended, parseBaseline, updateBaseline } from '#lib/check/baseline.ts';
+import { formatBaseline, mended, parseBaseline, updateBaseline } from '../../dist/check/baseline.js';
 
 const SAMPLE = readFileSync('fixtures/samples/check-baseline-v1.json', 'utf8');
 const open = (text, encoding = 'utf8') => parseBaseline(Buffer.from(text, encoding), 'known.json');
@@ -27,7 +27,7 @@ t.test('a known failure is excused under its revision, or under all if it names 
     ['jsonrpc/batch', '2025-03-26', 'fail'],
     ['jsonrpc/batch', '2025-06-18', 'fail'],
   );
-  const { failures, excused, passed } = summarize(report, { known: open(SAMPLE) });
+  const { failures, excused, passed } = summarize(report, { baseline: open(SAMPLE) });
   t.same([failures, excused.length, passed], [[report.results[2]], 2, false]);
 });
 

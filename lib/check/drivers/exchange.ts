@@ -15,7 +15,7 @@ export interface Entry {
 }
 
 /** A way in which a frame broke its transport's framing, though it could be read. */
-export type Flaw = 'not-utf-8' | 'binary' | 'several-lines' | 'no-newline';
+export type Flaw = 'not-utf-8' | 'binary' | 'several-lines' | 'no-newline' | 'shared-frame';
 
 /** What should be one message: a line, a WebSocket frame, a JSON body or an event's data. */
 export interface Frame {

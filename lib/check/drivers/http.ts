@@ -1,20 +1,17 @@
-/** Recorded HTTP requests to one origin. A body is read as what it is, not as what its label says. */
+/** Recorded HTTP requests to one origin. */
 import { createAgent, describeNetworkError } from '../../transports/http/agent.ts';
 import type { Agent } from '../../transports/http/agent.ts';
 import { send } from '../../transports/http/send.ts';
-import type { HttpRequest } from '../../transports/http/send.ts';
-import { firstValue, SSE_TYPE } from '../../wire/header-values.ts';
-import { sseReader } from '../../wire/sse-reader.ts';
-import type { SseEvent } from '../../wire/sse-reader.ts';
-import { at, messagesIn, parse } from '../json.ts';
-import { mergeHeaders } from './driver.ts';
+import type { Head, HttpRequest } from '../../transports/http/send.ts';
+import { firstValue, retryAfterMs, SSE_TYPE } from '../../wire/header-values.ts';
+import { BodyReader } from './body-reader.ts';
+import { mergeHeaders, withinOrigin } from './driver.ts';
 import type { Endpoint, Headers } from './driver.ts';
 import { Exchange } from './exchange.ts';
-import type { Flaw } from './exchange.ts';
-import { MAX_MESSAGE_BYTES } from './recorder.ts';
 import type { Recorder } from './recorder.ts';
 
-const MAX_REDIRECTS = 3;
+const MAX_ATTEMPTS = 3;
+const RATE_LIMIT_MS = 1000;
 
 export interface Sending {
   verb: string;
@@ -74,7 +71,8 @@ export class HttpDriver {
     if (body !== undefined) recorder.log({ type: 'send', text: body }, exchange);
 
     const reader = new BodyReader(exchange, recorder);
-    let redirect: URL | undefined;
+    let again: { url: URL; afterMs: number } | undefined;
+    let timer: NodeJS.Timeout | undefined;
     const finish = (by: 'server' | 'network'): void => {
       reader.end(sending.expectsMessage === true && by === 'server');
       exchange.end = { by, time: performance.now() };
@@ -83,20 +81,22 @@ export class HttpDriver {
     };
     exchange.abort = () => {
       inFlight.abort();
+      clearTimeout(timer);
       exchange.end ??= { by: 'checker', time: performance.now() };
     };
     const inFlight = send(this.#agent, request, {
       onHead: (head) => {
         recorder.log({ type: 'response', method, url: url.href, ...head }, exchange);
-        const keepsMethod = [307, 308].includes(head.status) || (method === 'GET' && [301, 302].includes(head.status));
-        const location = firstValue(head.headers.location);
-        redirect = keepsMethod && attempts < MAX_REDIRECTS ? withinOrigin(location, url) : undefined;
-        if (!redirect) Object.assign(exchange, head);
+        again = attempts < MAX_ATTEMPTS ? nextAttempt(request, head, this.#endpoint.timeoutMs / 2) : undefined;
+        if (!again) Object.assign(exchange, head);
       },
-      onData: (chunk) => void (redirect ?? reader.feed(chunk)),
+      onData: (chunk) => {
+        if (!again) reader.feed(chunk);
+      },
       onEnd: () => {
-        if (redirect) this.#attempt(exchange, { ...request, url: redirect }, sending, attempts + 1);
-        else finish('server');
+        if (!again) return finish('server');
+        const next = { ...request, url: again.url };
+        timer = setTimeout(() => this.#attempt(exchange, next, sending, attempts + 1), again.afterMs);
       },
       onError: (error, outcome) => {
         const reason = describeNetworkError(error);
@@ -111,85 +111,17 @@ export class HttpDriver {
   }
 }
 
-/** A URL that the server gave, if it may be followed. */
-export function withinOrigin(reference: string | undefined, base: URL): URL | undefined {
-  const url = reference !== undefined && URL.canParse(reference, base.href) ? new URL(reference, base) : undefined;
-  return url?.origin === base.origin ? url : undefined;
-}
-
-class BodyReader {
-  readonly #exchange: Exchange;
-  readonly #recorder: Recorder;
-  readonly #strict = new TextDecoder('utf-8', { fatal: true });
-  readonly #chunks: Buffer[] = [];
-  #bytes = 0;
-  #invalid = false;
-  #feedEvents: ((chunk: Buffer) => void) | undefined;
-
-  constructor(exchange: Exchange, recorder: Recorder) {
-    this.#exchange = exchange;
-    this.#recorder = recorder;
+/** A redirect within the origin is followed, and a short rate limit is sat out. */
+function nextAttempt(
+  { method, url }: HttpRequest,
+  { status, headers }: Head,
+  patienceMs: number,
+): { url: URL; afterMs: number } | undefined {
+  if (status === 429) {
+    const afterMs = retryAfterMs(headers['retry-after']) ?? RATE_LIMIT_MS;
+    return afterMs <= patienceMs ? { url, afterMs } : undefined;
   }
-
-  feed(chunk: Buffer): void {
-    try {
-      if (!this.#invalid) this.#strict.decode(chunk, { stream: true });
-    } catch {
-      this.#invalid = true;
-    }
-    this.#exchange.form ??= this.#sniff(chunk.toString('latin1', 0, 16));
-    if (this.#exchange.form === 'events') return (this.#feedEvents ??= this.#readEvents())(chunk);
-    this.#bytes += chunk.length;
-    if (this.#bytes > MAX_MESSAGE_BYTES) this.#recorder.overflow();
-    else this.#chunks.push(chunk);
-  }
-
-  end(expectsMessage: boolean): void {
-    const exchange = this.#exchange;
-    const text = new TextDecoder().decode(Buffer.concat(this.#chunks));
-    exchange.body = text;
-    if (text.trim() === '') return;
-    const isMessage = exchange.succeeded
-      ? messagesIn(parse(text)).length > 0
-      : at(parse(text), 'jsonrpc') !== undefined;
-    if (isMessage || (expectsMessage && exchange.succeeded)) {
-      this.#recorder.receive(text, { carrier: exchange, flaws: this.#flaws(text) });
-    } else {
-      this.#recorder.log({ type: 'receive', text }, exchange);
-    }
-  }
-
-  #sniff(start: string): 'events' | 'text' {
-    if (/^\s*[{[]/.test(start)) return 'text';
-    return this.#exchange.mediaType === SSE_TYPE || /^(data|event|id|retry)?:/.test(start) ? 'events' : 'text';
-  }
-
-  #readEvents(): (chunk: Buffer) => void {
-    return sseReader(MAX_MESSAGE_BYTES, {
-      onEvent: (event) => this.#event(event),
-      onOverflow: () => this.#recorder.overflow(),
-      onRetry: (ms) => {
-        this.#exchange.retryMs = ms;
-        this.#recorder.log({ type: 'retry', ms }, this.#exchange);
-      },
-    });
-  }
-
-  #event(event: SseEvent): void {
-    const { id, event: type, data } = event;
-    const carrier = this.#exchange;
-    carrier.events.push(event);
-    this.#recorder.log({ type: 'event', id, event: type }, carrier);
-    if (data.trim() === '') return;
-    // Events of other types, such as a heartbeat, are not messages unless they hold one.
-    if (type === 'message' || messagesIn(parse(data)).length > 0) {
-      this.#recorder.receive(data, { carrier, event, flaws: this.#flaws(data) });
-    } else {
-      this.#recorder.log({ type: 'receive', text: data }, carrier);
-    }
-  }
-
-  #flaws(text: string): Flaw[] {
-    return this.#invalid && text.includes('\uFFFD') ? ['not-utf-8'] : [];
-  }
+  const keepsMethod = [307, 308].includes(status) || (method === 'GET' && [301, 302].includes(status));
+  const destination = keepsMethod ? withinOrigin(firstValue(headers.location), url) : undefined;
+  return destination && { url: destination, afterMs: 0 };
 }

@@ -84,7 +84,8 @@ export class Recorder {
 
   #match(response: Message): void {
     const { id } = response.json;
-    const carrier = response.frame.carrier?.resumes ?? response.frame.carrier;
+    const { carrier: stream } = response.frame;
+    const carrier = stream?.succeeded ? (stream.resumes ?? stream) : stream;
     // A POST's own response, or the body of a refusal, can answer nothing else.
     const own = carrier && (carrier.verb === 'POST' || !carrier.succeeded) ? carrier : undefined;
     const named = id === null ? undefined : this.exchanges.findLast((each) => each.ids.includes(id));
@@ -107,6 +108,12 @@ export class Recorder {
       exchange.over = reason;
       exchange.entries.push(entry);
     }
+  }
+
+  /** Ends it from our side, which says nothing about why an answer never came. */
+  close(): void {
+    this.ended ??= 'the checker closed the connection';
+    this.changed();
   }
 
   overflow(limit = '16 MiB in one message'): void {

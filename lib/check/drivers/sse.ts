@@ -1,13 +1,10 @@
 /** Raw HTTP+SSE: one GET whose `endpoint` event says where to POST, and on which every answer should arrive. */
 import { JSON_TYPE, SSE_TYPE } from '../../wire/header-values.ts';
+import { announcedEndpoint, withinOrigin } from './driver.ts';
 import type { Driver, Endpoint } from './driver.ts';
 import type { Exchange } from './exchange.ts';
-import { HttpDriver, withinOrigin } from './http.ts';
+import { HttpDriver } from './http.ts';
 import type { Recorder } from './recorder.ts';
-
-export function announcedEndpoint(stream: Exchange): string | undefined {
-  return stream.events.find(({ event }) => event === 'endpoint')?.data.trim();
-}
 
 export async function openSse(endpoint: Endpoint, recorder: Recorder): Promise<Driver> {
   const http = await HttpDriver.open(endpoint, recorder);

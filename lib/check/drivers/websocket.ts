@@ -3,6 +3,7 @@ import { isUtf8 } from 'node:buffer';
 import type { IncomingMessage } from 'node:http';
 import { WebSocket } from 'ws';
 import { describeNetworkError, proxyFor } from '../../transports/http/agent.ts';
+import { looksLikeMessage, parse } from '../json.ts';
 import { mergeHeaders } from './driver.ts';
 import type { Driver, Endpoint } from './driver.ts';
 import { Exchange } from './exchange.ts';
@@ -45,7 +46,12 @@ export async function openWebSocket(
   socket.on('open', () => recorder.changed());
   socket.on('message', (data: Buffer, binary) => {
     const flaws: Flaw[] = binary ? ['binary'] : [];
-    recorder.receive(data.toString(), { flaws: isUtf8(data) ? flaws : [...flaws, 'not-utf-8'] });
+    if (!isUtf8(data)) flaws.push('not-utf-8');
+    const text = data.toString();
+    const lines = text.trim().split('\n');
+    const shared = lines.length > 1 && lines.every((line) => looksLikeMessage(parse(line)));
+    for (const each of shared ? lines : [text])
+      recorder.receive(each, { flaws: shared ? [...flaws, 'shared-frame'] : flaws });
   });
   socket.on('error', (error: NodeJS.ErrnoException) => {
     if (error.code === 'WS_ERR_UNSUPPORTED_MESSAGE_LENGTH') recorder.overflow();

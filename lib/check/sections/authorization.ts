@@ -4,15 +4,16 @@
  * OAuth is optional, and a server may use a scheme of its own. So a server fails here only when its 401 tells a client
  * nothing at all, or when it has taken up the specification's scheme and got it wrong.
  */
-import { mergeHeaders } from '../drivers/driver.ts';
+import { withinOrigin } from '../drivers/driver.ts';
 import type { Headers } from '../drivers/driver.ts';
 import type { Exchange } from '../drivers/exchange.ts';
-import { HttpDriver, withinOrigin } from '../drivers/http.ts';
+
 import { broken, doubtful, expect, held, inconclusive, notApplicable } from '../finding.ts';
 import { at, isObject, parse, show } from '../json.ts';
 import type { Json } from '../json.ts';
 import { MODERN, since } from '../revisions.ts';
 import { NETWORK, section } from '../rule.ts';
+import type { Session } from '../session.ts';
 import { ABSENT } from '../visit.ts';
 import type { Visit } from '../visit.ts';
 
@@ -57,7 +58,11 @@ export const authorization = section({ spec: LOCATION, transports: NETWORK, revi
     fix: 'Send WWW-Authenticate: Bearer resource_metadata="URL" with every 401.',
     async probe(visit) {
       const refusal = await challenge(visit);
-      if (refusal.header('www-authenticate')) return held(refusal);
+      if (refusal.header('www-authenticate')) {
+        const mustName = visit.revision === '2025-06-18' && parameter(refusal, 'resource_metadata') === undefined;
+        const usesOAuth = mustName && (await visit.once(findMetadata)).document;
+        return usesOAuth ? broken('The challenge does not name the resource metadata.', refusal) : held(refusal);
+      }
       // From 2025-11-25 the well-known document is enough for MCP, though HTTP itself still wants the header.
       const excused = since('2025-11-25').includes(visit.revision) && (await visit.once(findMetadata)).document;
       return (excused ? doubtful : broken)('The 401 has no such header.', refusal);
@@ -126,7 +131,12 @@ export const authorization = section({ spec: LOCATION, transports: NETWORK, revi
     fix: 'Verify every token, and answer 401 when that fails for any reason.',
     async probe(visit) {
       const refusal = await challenge(visit);
-      const attempt = await knock(visit, { authorization: `Bearer ${ABSENT}` });
+      const session = await knock(visit, { authorization: `Bearer ${ABSENT}` });
+      // Where the opening is free to all, the token has to be tried on what was refused.
+      const later = refusal.kind === 'request' && refusal.method !== session.opening!.method;
+      if (later && !refusal.method.endsWith('/list'))
+        inconclusive('Only a request that is not safe to repeat was refused.');
+      const attempt = later && session.door.result ? await session.request(refusal.method) : session.door;
       if (attempt.status === undefined || attempt.status === 429)
         inconclusive(`The token got ${attempt.outcome}`, attempt);
       const finding = expect(attempt.status === 401, 'A made-up token', attempt);
@@ -172,17 +182,17 @@ export const authorization = section({ spec: LOCATION, transports: NETWORK, revi
   },
 ]);
 
-/** Opens a connection with none of the user's headers, and returns the request that was served or refused. */
-async function knock({ subject, revision }: Visit, headers: Headers): Promise<Exchange> {
+/** Opens a connection with none of the user's headers. */
+async function knock({ subject, revision }: Visit, headers: Headers): Promise<Session> {
   const without = Object.fromEntries(Object.keys(subject.headers).map((name) => [name, undefined]));
   const session = await subject.connect(revision, { ...without, ...headers });
   await session.open();
-  return session.door;
+  return session;
 }
 
 async function knockAnonymously(visit: Visit): Promise<Exchange> {
   const hasCredentials = Object.keys(visit.subject.headers).length > 0;
-  const door = hasCredentials ? await knock(visit, {}) : visit.sessions[0]!.door;
+  const door = hasCredentials ? (await knock(visit, {})).door : visit.sessions[0]!.door;
   if (door.status === 401 || door.status === 403) return door;
   // Some servers let anyone in, and ask for credentials only for certain methods.
   const later = visit.sessions[0]!.recorder.exchanges.find(({ status }) => status === 401);
@@ -204,7 +214,8 @@ async function findMetadata(visit: Visit): Promise<Metadata> {
       withinOrigin(path, base) ?? inconclusive(`The metadata is on another origin, which is not followed: ${path}`),
   );
 
-  const headers = mergeHeaders({ accept: 'application/json' });
+  const headers = { accept: 'application/json' };
+  const { HttpDriver } = await import('../drivers/http.ts');
   const http = await HttpDriver.open({ ...subject.endpoint(base, {}), headers }, subject.recorder());
   const found: Metadata = { named: named !== undefined, fetches: [], document: undefined };
   try {

@@ -4,6 +4,7 @@ import { every } from '../finding.ts';
 import { at, isObject, show } from '../json.ts';
 import { MODERN } from '../revisions.ts';
 import { section, STREAMABLE } from '../rule.ts';
+import { toolOf } from '../tour.ts';
 import type { Traffic } from '../traffic.ts';
 
 const NO_ERRORS = 'The server sent no error.';
@@ -43,11 +44,15 @@ export const errors = section({ spec: 'basic#error-codes', revisions: MODERN }, 
     title: 'The codes for a header mismatch and an unsupported version mean nothing else',
     expected: 'Neither -32020 nor -32022 for a request with correct headers and version',
     fix: 'Keep -32020 and -32022 for the faults that they name.',
-    judge: ({ exchanges }) =>
+    judge: ({ exchanges }, visit) =>
       every(
         exchanges.filter(({ kind, unusual, answer }) => kind === 'request' && !unusual && answer),
         'No ordinary request was answered.',
-        ({ code, answer }) => (code === -32020 || code === -32022) && describe(answer!),
+        ({ code, answer, method, sent }) => {
+          // Without its schema, a call may well have lacked a header.
+          const blind = method === 'tools/call' && !toolOf(visit, at(sent, 'params', 'name'));
+          return (code === -32022 || (code === -32020 && !blind)) && describe(answer!);
+        },
       ),
   },
   {

@@ -1,11 +1,10 @@
 /** Lifecycle (legacy): the handshake, the negotiation of a version, and keeping to what was negotiated. */
-import type { Exchange, Message } from '../drivers/exchange.ts';
+import type { Message } from '../drivers/exchange.ts';
 import { broken, doubtful, every, expect, heard, held, inconclusive, notApplicable, worst } from '../finding.ts';
 import { at, show } from '../json.ts';
 import { isLegacy, LEGACY, NO_SUCH_VERSION } from '../revisions.ts';
 import { CHANNELS, NETWORK, section } from '../rule.ts';
 import { conform, initializeResult } from '../schema.ts';
-import type { Visit } from '../visit.ts';
 import { NO_MESSAGES } from './messages.ts';
 import { QUIET_MS } from './requests.ts';
 
@@ -61,7 +60,7 @@ export const lifecycle = section({ spec: 'basic/lifecycle#initialization', revis
     expected: 'A revision that the server supports',
     fix: 'Echo the requested version only if it is in your list; otherwise answer with your newest.',
     async probe(visit) {
-      const offer = await visit.once(askForUnknownVersion);
+      const offer = heard(await visit.subject.offer(NO_SUCH_VERSION));
       const version = offer.result?.protocolVersion;
       // The same page that demands another version gives an error as its example of a mismatch.
       if (!offer.result) return doubtful(`${NO_SUCH_VERSION} got ${offer.outcome}`, offer);
@@ -106,7 +105,7 @@ export const lifecycle = section({ spec: 'basic/lifecycle#initialization', revis
     expected: 'Its newest legacy revision',
     fix: 'Fall back to your newest version, not your oldest.',
     async probe(visit) {
-      const offer = await visit.once(askForUnknownVersion);
+      const offer = heard(await visit.subject.offer(NO_SUCH_VERSION));
       const version = offer.result?.protocolVersion;
       if (!isLegacy(version)) inconclusive('The server offered no known revision.', offer);
       const older = LEGACY.indexOf(version) < LEGACY.indexOf(visit.revision);
@@ -207,8 +206,9 @@ export const lifecycle = section({ spec: 'basic/lifecycle#initialization', revis
       const request = asker.send('request', asker.build(visit.harmless), { unusual: true });
       const leaked = (): Message | undefined =>
         bystander.recorder.messages.find(({ kind, json }) => kind === 'response' && json.id === request.ids[0]);
-      await asker.settle(request, 5 * QUIET_MS);
       await bystander.recorder.until(leaked, QUIET_MS);
+      if (!leaked()) await asker.settle(request);
+      await bystander.recorder.until(leaked, QUIET_MS / 4);
       const leak = leaked();
       if (!leak) return held(heard(request));
       // The stream's own entries would bury the one that matters.
@@ -222,10 +222,4 @@ export const lifecycle = section({ spec: 'basic/lifecycle#initialization', revis
 
 function announcedBy({ json }: Message): string[] | undefined {
   return ANNOUNCED_BY.get(json.method);
-}
-
-/** On a connection that is not part of any revision's traffic, since none was agreed on it. */
-async function askForUnknownVersion({ subject, revision }: Visit): Promise<Exchange> {
-  const session = await subject.connect(revision);
-  return heard(await session.initialize(NO_SUCH_VERSION));
 }

@@ -137,7 +137,7 @@ export const messages = section({ spec: 'basic#messages' }, [
     spec: 'https://www.jsonrpc.org/specification#response_object',
     title: 'Every request gets a response',
     expected: 'A result or an error',
-    fix: 'Answer every request, with an error if it cannot be served, and catch what its handler throws.',
+    fix: 'Answer every request, if only with an error. If the server is merely slow, check it with a longer --timeout.',
     judge: (traffic) =>
       every(
         traffic.exchanges.filter(({ kind, unusual }) => kind === 'request' && !unusual),

@@ -1,6 +1,7 @@
 /** Overview, "General fields" and "Statelessness": `_meta`, and that a modern request stands by itself. */
 import type { Exchange } from '../drivers/exchange.ts';
-import { every, expect, expectCode, heard, held, inconclusive, worst } from '../finding.ts';
+import { broken, doubtful, every, expect, expectCode, heard, held, inconclusive, worst } from '../finding.ts';
+import type { Finding } from '../finding.ts';
 import { at, isObject, objectsIn, show } from '../json.ts';
 import { META, MODERN, since } from '../revisions.ts';
 import { section, STREAMABLE } from '../rule.ts';
@@ -86,7 +87,7 @@ export const meta = section({ spec: 'basic#_meta', revisions: MODERN }, [
       const findings = (await visit.once(omitRequiredFields)).map(({ what, exchange, headerMismatch }) =>
         headerMismatch ? held(exchange) : expectCode(-32602, what, exchange),
       );
-      return worst(findings);
+      return worst([...findings, await omitAllOfMeta(visit)]);
     },
   },
   {
@@ -153,6 +154,17 @@ async function omitRequiredFields(visit: Visit): Promise<Omission[]> {
     omissions.push({ what: `A request without ${key}`, exchange, headerMismatch });
   }
   return omissions;
+}
+
+/** Such a request looks like a legacy one, so any refusal will do, and a server of both eras may even serve it. */
+async function omitAllOfMeta(visit: Visit): Promise<Finding> {
+  if (visit.hasLegacy() && visit.subject.transport !== 'streamable-http') return held();
+  const session = await visit.session();
+  const bare = await session.settle(
+    session.send('request', { ...session.build(visit.harmless), params: {} }, { unusual: true }),
+  );
+  if (!bare.result) return held(bare);
+  return (visit.hasLegacy() ? doubtful : broken)(`A request with no _meta got ${bare.outcome}`, bare);
 }
 
 /** The places where the protocol itself has `_meta`. Inside a schema or structured content it is only data. */

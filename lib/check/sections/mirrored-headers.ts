@@ -8,7 +8,8 @@ import type { Exchange } from '../drivers/exchange.ts';
 import { expect, heard, inconclusive, notApplicable, worst } from '../finding.ts';
 import type { Finding } from '../finding.ts';
 import type { Json } from '../json.ts';
-import { META, MODERN, NEWEST_LEGACY } from '../revisions.ts';
+import { META, MODERN, NEWEST_LEGACY, since } from '../revisions.ts';
+import type { Revision } from '../revisions.ts';
 import { section, STREAMABLE } from '../rule.ts';
 import { callTool, mirroredArguments, promptParams } from '../tour.ts';
 import { ABSENT } from '../visit.ts';
@@ -156,8 +157,13 @@ async function spoilVersion(visit: Visit): Promise<Trial> {
     ['A body with another version', await ask(visit.revision, { [META.version]: '2999-01-01' })],
   ];
   trial.spoiled.push(...attempts.filter(([, { code }]) => code !== -32022));
-  // A server that has revisions from before the header may take a request without it for one of those.
-  if (!visit.hasLegacy()) trial.spoiled.push(['A request with no version header', await ask(undefined)]);
+  const bare = await ask(undefined);
+  // A server with revisions from before the header may take this for one of those, and one with any legacy revision
+  // may refuse it in that era's way.
+  const { result: old } = await visit.subject.offer('2025-03-26');
+  const predatesHeader = old !== undefined && !since('2025-06-18').includes(old.protocolVersion as Revision);
+  if (bare.result ? !predatesHeader : !visit.hasLegacy())
+    trial.spoiled.push(['A request with no version header', bare]);
   return trial;
 }
 

@@ -63,7 +63,8 @@ export const pagination = section({ spec: 'server/utilities/pagination#implement
   {
     id: 'pagination/invalid-cursor',
     level: 'SHOULD',
-    stage: 'shared',
+    stage: 'hazard',
+    oncePerEra: true,
     spec: 'server/utilities/pagination#error-handling',
     title: 'A cursor that the server never gave gets -32602',
     expected: 'The error -32602',

@@ -150,12 +150,16 @@ export const cancellation = section(
         const request = startCall(visit, session, call, { meta: { progressToken }, unusual: true });
         await session.barrier();
         const cancel = await session.notify(CANCELLED, { requestId: request.ids[0] });
-        if (request.answer)
+        // `notify` ends with a barrier, so by its answer the cancellation has been read.
+        const read =
+          session.recorder.exchanges.findLast(({ kind }) => kind === 'request')?.answer?.frame.entry.order ?? Infinity;
+        if (request.answer && request.answer.frame.entry.order < read) {
           inconclusive('The call was over before its cancellation could have been read.', request, cancel);
-        const { messages } = session.recorder;
-        const known = messages.length;
+        }
         const late = (): Message | undefined =>
-          messages.slice(known).find((each) => each.exchange === request || tokenOf(each) === progressToken);
+          session.recorder.messages.find(
+            (each) => each.frame.entry.order > read && (each.exchange === request || tokenOf(each) === progressToken),
+          );
         await session.recorder.until(late, Math.min(durationOf(slow) + QUIET_MS, visit.subject.timeoutMs));
         return late() ? broken('The call went on.', request, cancel, late()) : held(request, cancel);
       },

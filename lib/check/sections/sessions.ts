@@ -1,4 +1,5 @@
 /** Streamable HTTP, "Session Management" and "Protocol Version Header" (legacy), and their absence when modern. */
+import { randomUUID } from 'node:crypto';
 import type { Exchange } from '../drivers/exchange.ts';
 import { broken, every, expect, heard, held, inconclusive, notApplicable, worst } from '../finding.ts';
 import { show } from '../json.ts';
@@ -93,6 +94,21 @@ export const sessions = section(
         if (!afterwards) notApplicable('The server does not let a client end its session.');
         if (heard(afterwards).status === 404) return held(deletion, afterwards);
         return broken(`After DELETE, a request got ${afterwards.outcome}`, deletion, afterwards);
+      },
+    },
+    {
+      id: 'http/session-unknown',
+      level: 'SHOULD',
+      stage: 'apart',
+      oncePerEra: true,
+      title: 'A session id that the server does not know gets HTTP 404, as after a restart',
+      expected: 'HTTP 404',
+      fix: 'Answer 404 to any session id that is not in use.',
+      async probe(visit) {
+        const { afterwards } = await visit.once(endSession);
+        if (afterwards && afterwards.status !== 404) inconclusive('See http/session-ended.');
+        const request = await visit.ask(visit.harmless, undefined, { headers: { 'mcp-session-id': randomUUID() } });
+        return expect(request.status === 404, 'A made-up session id', request);
       },
     },
     {

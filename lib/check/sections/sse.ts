@@ -1,7 +1,6 @@
 /** Transports, "HTTP with SSE" (2024-11-05). Later revisions keep this transport by pointing back to that page. */
 import { SSE_TYPE } from '../../wire/header-values.ts';
-import { withinOrigin } from '../drivers/http.ts';
-import { announcedEndpoint } from '../drivers/sse.ts';
+import { announcedEndpoint, withinOrigin } from '../drivers/driver.ts';
 import { broken, every, held, inconclusive } from '../finding.ts';
 import { show } from '../json.ts';
 import { LEGACY } from '../revisions.ts';

@@ -1,7 +1,7 @@
 /** Transports, "stdio". */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Exchange } from '../drivers/exchange.ts';
-import { broken, doubtful, every, expect, held, worst } from '../finding.ts';
+import { broken, doubtful, every, held } from '../finding.ts';
 import { messagesIn, show } from '../json.ts';
 import { MODERN } from '../revisions.ts';
 import { section } from '../rule.ts';
@@ -64,12 +64,12 @@ export const stdio = section({ spec: ['basic/transports#stdio', 'basic/transport
       driver.stdin!.write(bytes.subarray(0, cut));
       await sleep(BETWEEN_WRITES_MS);
       driver.stdin!.write(bytes.subarray(cut));
-      const results = (): number =>
-        recorder.strays(requests[0]!).concat(requests.flatMap(({ answers }) => answers)).length;
-      await recorder.until(() => results() >= 2, visit.subject.timeoutMs);
-      for (const request of requests.toReversed()) await session.settle(request, 0);
-      visit.subject.unanswered.delete(visit.harmless);
-      return worst(requests.map((each) => expect(each.result !== undefined, 'A request that was not one write', each)));
+      // Counted rather than paired, since a server that reads half a message cannot tell its id.
+      const served = (): boolean =>
+        recorder.messages.filter(({ json, frame }) => 'result' in json && frame.entry.order > requests[0]!.start.order)
+          .length >= 2;
+      if (await recorder.until(served, visit.subject.timeoutMs)) return held(...requests);
+      return broken('Not both requests were served.', ...requests, ...recorder.strays(requests[0]!));
     },
   },
   {

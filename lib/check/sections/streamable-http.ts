@@ -1,15 +1,15 @@
-/** Transports, "Streamable HTTP": statuses, media types and streams. */
+/** Transports, "Streamable HTTP": the statuses, media types and streams with which a POST is answered. */
 import { JSON_TYPE, SSE_TYPE } from '../../wire/header-values.ts';
-import type { Exchange, Message } from '../drivers/exchange.ts';
-import { broken, doubtful, every, expect, heard, held, inconclusive, notApplicable } from '../finding.ts';
+import type { Exchange } from '../drivers/exchange.ts';
+import { doubtful, every, expect, heard, inconclusive } from '../finding.ts';
 import type { Finding } from '../finding.ts';
 import { show } from '../json.ts';
 import { between, MODERN, since } from '../revisions.ts';
 import { section, STREAMABLE } from '../rule.ts';
-import { STREAM_MS, TRAIL_MS } from '../tour.ts';
+import { TRAIL_MS } from '../tour.ts';
 import type { Traffic } from '../traffic.ts';
 import { ABSENT } from '../visit.ts';
-import { callUnknownMethod, QUIET_MS } from './requests.ts';
+import { callUnknownMethod } from './requests.ts';
 
 export const WITH_SESSIONS = between('2025-03-26', '2025-11-25');
 const POLLING = between('2025-11-25', '2025-11-25');
@@ -19,11 +19,7 @@ const SENDING = [
   'basic/transports/streamable-http#sending-messages',
 ] as const;
 const RECEIVING = [SENDING[0], 'basic/transports/streamable-http#receiving-messages'] as const;
-const LISTENING = 'basic/transports#listening-for-messages-from-the-server';
-const RESUMING = 'basic/transports#resumability-and-redelivery';
 const NO_STREAMS = 'The server answered no request with a stream.';
-/** Copies of a broadcast arrive together. Like messages further apart are taken to be two. */
-const TOGETHER_MS = 100;
 
 export const streamableHttp = section({ spec: SENDING, transports: STREAMABLE, revisions: since('2025-03-26') }, [
   {
@@ -171,109 +167,6 @@ export const streamableHttp = section({ spec: SENDING, transports: STREAMABLE, r
       );
     },
   },
-  {
-    id: 'http/get-stream',
-    level: 'MUST',
-    revisions: WITH_SESSIONS,
-    spec: LISTENING,
-    title: 'A GET gets an event stream or HTTP 405',
-    expected: 'text/event-stream, or HTTP 405',
-    fix: 'Answer GET with 405 if you offer no standing stream.',
-    judge({ exchanges }) {
-      const get = exchanges.find(({ verb, resumes }) => verb === 'GET' && !resumes);
-      if (!get) inconclusive('No GET was sent.');
-      const streams = heard(get).succeeded && get.mediaType === SSE_TYPE;
-      if (streams || get.status === 405) return held(get);
-      return broken(`GET got HTTP ${get.status} with the media type ${show(get.mediaType || undefined)}`, get);
-    },
-  },
-  {
-    id: 'http/no-responses-on-get',
-    level: 'MUST',
-    revisions: WITH_SESSIONS,
-    spec: LISTENING,
-    title: 'The standing stream carries no responses',
-    expected: 'Only requests and notifications',
-    fix: 'Send each response on the POST of its request.',
-    judge: ({ exchanges, responses }) =>
-      every(exchanges.filter(isStandingStream), 'The server has no standing stream.', (stream) => {
-        // A response to another client's request is reported by the check on isolation.
-        const response = responses.find(({ frame, exchange }) => frame.carrier === stream && exchange);
-        return (
-          response &&
-          broken(`The response to ${response.exchange!.method} came on the GET stream.`, response, response.frame)
-        );
-      }),
-  },
-  {
-    id: 'http/no-broadcast',
-    level: 'MUST',
-    revisions: WITH_SESSIONS,
-    spec: 'basic/transports#multiple-connections',
-    title: 'A message is sent on one stream only',
-    expected: 'One copy',
-    fix: 'Choose one of the open streams for each message.',
-    judge(traffic) {
-      const latest = new Map<string, Message>();
-      const unasked = traffic.messages.filter(({ kind, frame }) => kind !== 'response' && frame.event);
-      return every(unasked, 'The server sent no request or notification on a stream.', (message) => {
-        const earlier = latest.get(message.frame.text);
-        latest.set(message.frame.text, message);
-        const copied = earlier && isCopy(earlier, message) && traffic.sessionOf(earlier) === traffic.sessionOf(message);
-        return copied && broken(`${show(message.json.method)} came on two streams.`, earlier, message);
-      });
-    },
-  },
-  {
-    id: 'http/unique-event-ids',
-    level: 'MUST',
-    revisions: WITH_SESSIONS,
-    spec: RESUMING,
-    title: "An event's id is unique among all the streams of its session",
-    expected: 'A new id for each event',
-    fix: 'Make ids from the stream and a counter, such as "7-3".',
-    judge({ sessions }) {
-      const streams = sessions.map(({ recorder }) => recorder.exchanges.filter((each) => !isResumption(each)));
-      if (!streams.flat().some(({ events }) => events.some(({ id }) => id)))
-        notApplicable('The server gives its events no ids.');
-      for (const ofSession of streams) {
-        const seen = new Map<string, Exchange>();
-        for (const stream of ofSession) {
-          for (const { id } of stream.events.filter((event) => event.id)) {
-            if (seen.has(id!)) return broken(`Two events have the id ${show(id)}`, seen.get(id!), stream);
-            seen.set(id!, stream);
-          }
-        }
-      }
-      return held();
-    },
-  },
-  {
-    id: 'http/replays-own-stream',
-    level: 'MUST',
-    stage: 'apart',
-    revisions: WITH_SESSIONS,
-    spec: RESUMING,
-    title: 'Resuming a stream replays nothing from another',
-    expected: 'Only what followed that id on its own stream',
-    fix: 'Record which stream each event belongs to, and replay only that one.',
-    async probe(visit) {
-      const session = await visit.session();
-      const [resumed, other] = [await visit.ask(visit.harmless), await visit.ask(visit.harmless)];
-      const lastId = resumed.events.find(({ id }) => id)?.id;
-      if (!lastId) notApplicable('The server gives its events no ids.');
-      const replay = await session.fetch('GET', { 'last-event-id': lastId }, STREAM_MS);
-      if (!replay.succeeded)
-        notApplicable(`The server does not resume a finished stream: the GET got ${replay.outcome}`);
-      await session.recorder.until(() => replay.end, QUIET_MS);
-      const foreign = session.recorder.messages.find(({ kind, frame, exchange }) => {
-        return kind === 'response' && frame.carrier === replay && exchange !== resumed;
-      });
-      return foreign
-        ? broken("The replay holds another request's response.", resumed, other, replay)
-        : held(resumed, replay);
-    },
-  },
 ]);
 
 function acceptanceFault(sent: Exchange): string | Finding | undefined {
@@ -289,19 +182,4 @@ function requestStreams({ exchanges }: Traffic): Exchange[] {
   return exchanges.filter(({ kind, mediaType, method, succeeded }) => {
     return kind === 'request' && succeeded && mediaType === SSE_TYPE && method !== 'subscriptions/listen';
   });
-}
-
-function isResumption({ start: { event } }: Exchange): boolean {
-  return event.type === 'request' && 'last-event-id' in event.headers;
-}
-
-function isStandingStream(exchange: Exchange): boolean {
-  return exchange.verb === 'GET' && exchange.succeeded && exchange.mediaType === SSE_TYPE && !isResumption(exchange);
-}
-
-/** A greeting for each stream as it opens is not a broadcast, so both streams must have been open before either copy. */
-function isCopy({ frame: first }: Message, { frame: second }: Message): boolean {
-  const streams = [first.carrier!, second.carrier!];
-  const wereOpen = streams.every((stream) => !isResumption(stream) && stream.start.order < first.entry.order);
-  return first.carrier !== second.carrier && wereOpen && second.entry.time - first.entry.time < TOGETHER_MS;
 }

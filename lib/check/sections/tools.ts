@@ -131,7 +131,8 @@ export const tools = section({ spec: 'server/tools#tool' }, [
   {
     id: 'tools/unknown-tool',
     level: 'SHOULD',
-    stage: 'shared',
+    stage: 'hazard',
+    oncePerEra: true,
     spec: 'server/tools#error-handling',
     title: 'A call to a tool that does not exist gets a JSON-RPC error',
     expected: 'An error, such as -32602',
@@ -225,7 +226,10 @@ async function validatesInput({ exchanges }: Traffic, visit: Visit): Promise<Fin
   const findings: Finding[] = [];
   for (const call of exchanges.filter(({ method, unusual, answer }) => method === 'tools/call' && !unusual && answer)) {
     const schema = calledTool(visit, call)?.inputSchema;
-    const fault = isObject(schema) ? await valueFault(schema, at(call.sent, 'params', 'arguments')) : undefined;
+    const fault =
+      isObject(schema) && schema.type === 'object'
+        ? await valueFault(schema, at(call.sent, 'params', 'arguments'))
+        : undefined;
     if (fault === undefined) continue;
     // Dropping an unknown argument, or reading "1" as 1, is validation too, of a lenient kind.
     const lenient = !fault.includes('required property');

@@ -19,6 +19,15 @@ export const websocket = section({ spec: 'basic/transports#custom-transports', t
     },
   },
   {
+    id: 'websocket/one-per-frame',
+    level: 'SHOULD',
+    title: 'By convention, a frame holds one message',
+    expected: 'One message in each frame',
+    fix: 'Send each message by itself, not joined by newlines.',
+    judge: ({ frames }) =>
+      every(frames, NO_MESSAGES, ({ flaws }) => flaws.has('shared-frame') && 'A frame holds several.'),
+  },
+  {
     id: 'websocket/text-frames',
     level: 'SHOULD',
     title: 'By convention, messages travel in text frames',

@@ -65,7 +65,7 @@ export default defineCommand({
     terminal.status('');
 
     const report = { ...checked, target: flags.config === undefined ? checked.target : label };
-    const policy = { strict: flags.strict, known: await reviseBaseline(invocation, known, report) };
+    const policy = { strict: flags.strict, baseline: await reviseBaseline(invocation, known, report) };
     await print(invocation, report, policy);
 
     if (summarize(report, policy).failures.length > 0) return EXIT.failed;

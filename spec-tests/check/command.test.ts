@@ -1,0 +1,105 @@
+import { existsSync, readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import t from 'tap';
+import { CHECKS } from '../../dist/check/catalog.js';
+import { startServer } from '../../fixtures/check/server.js';
+import { checksTable, TABLE_FILE } from '../../fixtures/check/table.js';
+import { onTerminal, run, withoutTerminal } from '../../fixtures/cli/run.js';
+
+t.jobs = 3;
+
+async function serve(t, setup) {
+  const server = await startServer({ versions: ['2025-11-25'], ...setup });
+  t.teardown(server.close);
+  return server.url;
+}
+const checkWith = (...args) => run(['check', ...args]);
+
+t.test('check exits 1 on a failure, and prints it first with its fix and proof, and as JSON', async (t) => {
+  const url = await serve(t, {
+    fault: 'http/session-ended',
+    mutate: ({ result }) => void result?.tools?.push({ name: 'a b', inputSchema: { type: 'object' } }),
+  });
+  const { code, stdout, stderr } = await checkWith(url);
+  t.same([code, stderr], [1, '']);
+  t.match(
+    stdout,
+    /FAIL +http\/session-ended.*expected +HTTP 404.*fix +Answer 404.*→ DELETE.*WARN +tools\/names.*Failed: the server breaks 1 rule/s,
+  );
+
+  const report = JSON.parse((await checkWith(url, '--json', '--only', 'http/session-ended')).stdout);
+  t.same(Object.keys(report), ['target', 'transport', 'revisions', 'results']);
+  t.same(report.results.map(Object.keys), [
+    ['id', 'revision', 'level', 'verdict', 'title', 'spec', 'expected', 'actual', 'transcript'],
+  ]);
+  t.equal((await checkWith(url, '--only', 'http/session-*,ping', '--skip', 'http/session-ended')).code, 0);
+});
+
+t.test('a warning exits 0 unless --strict, and --call unlocks the checks on results', async (t) => {
+  const url = await serve(t, { fault: 'tools/structured-as-text' });
+  const args = [url, '--only', 'tools'];
+  t.match(await checkWith(...args, '--strict'), { code: 0, stdout: /Passed/ });
+  t.match(await checkWith(...args, '--call', 'report', '{}'), { code: 0, stdout: /WARN +tools\/structured-as-text/ });
+  t.match(await checkWith(...args, '--call', 'report', '{}', '--strict'), { code: 1 });
+});
+
+t.test(
+  'check exits 3 for a server out of reach, and 4 or 1 for one that wants credentials; none has passed',
+  async (t) => {
+    const closed = await startServer();
+    closed.close();
+    t.match(await checkWith(closed.url), { code: 3, stdout: /^$/, stderr: /ECONNREFUSED/ });
+    const url = await serve(t, { token: 'the-right-token' });
+    const locked = await checkWith(url);
+    t.match(locked, { code: 4, stdout: /wants credentials/, stderr: /mcpwire login/ });
+    t.notMatch(locked.stdout, /pass/i);
+    t.has(await checkWith(await serve(t, { token: 'the-right-token', fault: 'auth/authorization-servers' })), {
+      code: 1,
+    });
+    t.has(await checkWith(url, '-H', 'Authorization: Bearer the-right-token', '--only', 'auth'), { code: 0 });
+  },
+);
+
+t.test('a baseline excuses what it lists, and the reports are written where they are asked for', async (t) => {
+  const folder = t.testdir();
+  const [baseline, html, junit] = ['known.json', 'report.html', 'report.xml'].map((name) => join(folder, name));
+  const args = ['--only', 'ping', '--baseline', baseline];
+  const url = await serve(t, { fault: 'ping/answered' });
+  t.has(await checkWith(url, ...args, '--update-baseline'), { code: 0 });
+  t.same(JSON.parse(readFileSync(baseline, 'utf8')), {
+    version: 1,
+    known: [{ id: 'ping/answered', revision: '2025-11-25' }],
+  });
+  t.match(await checkWith(url, ...args, '--html', html, '--junit', junit, '--tap', '-'), {
+    code: 0,
+    stdout: /^TAP version 14\n.*# TODO in the baseline/s,
+  });
+  t.ok(existsSync(html) && existsSync(junit));
+  t.match(await checkWith(await serve(t), ...args), { code: 0, stderr: /no longer fail: ping\/answered/ });
+});
+
+t.test('a wrong command line exits 2 before the server is touched', async (t) => {
+  const requests = [];
+  const url = await serve(t, { intercept: ({ method }) => void requests.push(method) });
+  for (const [args, stderr] of [
+    [['--only', 'htp'], /No check is named "htp"/],
+    [['--call', 'echo', '{message:1}'], /--call echo are not JSON/],
+    [['--json', '--tap', '-'], /Only one report/],
+    [['--html', 'no-such-folder/a.html'], /Cannot write/],
+    [['--baseline', 'no-such.json'], /--update-baseline/],
+  ]) {
+    t.match(await checkWith(url, ...args), { code: 2, stderr });
+  }
+  t.same(requests, []);
+});
+
+t.test('on a terminal, check shows which probe is running', { skip: withoutTerminal }, async (t) => {
+  const { stdout } = await onTerminal(['check', await serve(t), '--only', 'ping']).ended;
+  t.match(stdout, /2025-11-25 {2}ping\/answered.*Passed/s);
+});
+
+t.test('--list and the table in the docs have every check, each once', async (t) => {
+  const listed = JSON.parse((await checkWith('--list', '--json')).stdout).map(({ id }) => id);
+  t.same(listed, [...new Set(CHECKS.map(({ id }) => id))]);
+  t.equal(readFileSync(TABLE_FILE, 'utf8'), await checksTable(), 'or run: node fixtures/check/table.js');
+});

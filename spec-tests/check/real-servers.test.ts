@@ -1,0 +1,67 @@
+import t from 'tap';
+import { check, summarize } from 'mcpwire/check';
+import { listen } from 'mcpwire/server';
+import { server } from '../../docs/examples/notes-server.js';
+import { withPeer } from '../../fixtures/check/peers.js';
+import { idsWith } from '../../fixtures/check/violations.js';
+import { withoutPython } from '../../fixtures/peers/launch.js';
+
+t.jobs = 2;
+
+// A process starts for each probe, so over stdio these runs are narrowed. fixtures/check/peers.js makes them in full.
+const BATCHES = { protocolVersion: '2025-03-26', only: ['jsonrpc/batch', 'jsonrpc/parse-error'] };
+
+t.test('our own server breaks no rule, on any transport or revision', async (t) => {
+  const http = await listen(server, { port: 0 });
+  t.teardown(() => http.close());
+  const targets = [
+    http.url,
+    http.url.replace(/mcp$/, 'sse'),
+    http.url.replace('http', 'ws'),
+    { command: process.execPath, args: ['docs/examples/notes-server.js'] },
+  ];
+  for (const report of await Promise.all(targets.map((target) => check(target)))) {
+    const faults = report.results.filter(({ verdict }) => verdict === 'fail' || verdict === 'warn');
+    t.same([faults, report.revisions.length, summarize(report).passed], [[], 5, true], report.transport);
+  }
+});
+
+t.test('the official SDK 2 fails no check, and earns passes with no tool called', async (t) => {
+  const calls = [
+    { name: 'region', arguments: { region: 'é' } },
+    { name: 'count', arguments: { to: 2 } },
+    { name: 'greet' },
+  ];
+  t.same(idsWith(await withPeer('SDK 2, HTTP', (url) => check(url, { calls })), 'fail'), []);
+  for (const [name, least] of [
+    ['SDK 2, HTTP, modern only', 30],
+    ['SDK 2, stdio, modern only', 12],
+  ]) {
+    const { counts } = summarize(await withPeer(name, check));
+    t.ok(counts.fail === 0 && counts.pass >= least, name, counts);
+  }
+});
+
+for (const { name, options, fail, warn } of [
+  { name: 'SDK 2, stdio', options: BATCHES, fail: ['jsonrpc/batch'], warn: ['jsonrpc/parse-error'] },
+  { name: 'server-everything, stdio', options: BATCHES, fail: ['jsonrpc/batch'], warn: ['jsonrpc/parse-error'] },
+  { name: 'server-everything, HTTP', fail: ['http/session-ended', 'http/origin'], warn: ['jsonrpc/batch-refused'] },
+  { name: 'server-everything, SSE', fail: ['sse/origin'], warn: ['sse/closed-session'] },
+  { name: 'supergateway, SSE', fail: ['lifecycle/isolation', 'sse/origin'], warn: [] },
+  { name: 'supergateway, WebSocket', fail: ['jsonrpc/response-id'], warn: ['websocket/origin'] },
+  { name: 'Python SDK, HTTP', fail: ['jsonrpc/response-id'], warn: ['jsonrpc/unknown-method-code'] },
+  { name: 'Python SDK, SSE', fail: ['logging/declared'], warn: ['jsonrpc/unknown-method-code'] },
+]) {
+  t.test(
+    `the known deviations of ${name} are found, and nothing else fails`,
+    { skip: name.startsWith('Python') && withoutPython },
+    async (t) => {
+      const report = await withPeer(name, (url) => check(url, options ?? { protocolVersion: '2025-11-25' }));
+      t.same(idsWith(report, 'fail'), fail);
+      t.same(
+        warn.filter((id) => !idsWith(report, 'warn').includes(id)),
+        [],
+      );
+    },
+  );
+}

@@ -1,0 +1,227 @@
+import t from 'tap';
+import { check, summarize } from 'mcpwire/check';
+import { MODERN } from '../../fixtures/check/peer.js';
+import { startServer } from '../../fixtures/check/server.js';
+import { stdioServer } from '../../fixtures/check/stdio.js';
+import { checkFixture, idsWith } from '../../fixtures/check/violations.js';
+
+t.jobs = 4;
+
+const LATEST = { versions: ['2025-11-25'] };
+const resultOf = ({ results }, id) => results.findLast((result) => result.id === id);
+
+async function serve(t, setup) {
+  const server = await startServer(setup);
+  t.teardown(server.close);
+  return server;
+}
+
+/** An interceptor that answers by itself where `applies` says so. */
+const answering = (applies, status, headers, body) => (request, response, received) =>
+  applies(request, received) && response.writeHead(status, headers).end(body);
+
+t.test('no tool of the server is called unless it is named, and then only with the given arguments', async (t) => {
+  const callsTo = async (calls) => {
+    const { url, setup } = await serve(t, { versions: [MODERN, '2025-11-25'] });
+    await check(url, { calls });
+    const made = setup.log.filter(
+      ({ method, params }) => method === 'tools/call' && !params.name.startsWith('mcpwire-'),
+    );
+    return [...new Set(made.map(({ params }) => JSON.stringify([params.name, params.arguments])))];
+  };
+  t.same(await callsTo([]), []);
+  t.same(await callsTo([{ name: 'echo', arguments: { message: 'a', region: 'b' } }]), [
+    '["echo",{"message":"a","region":"b"}]',
+  ]);
+});
+
+t.test(
+  'a run ends each session that it opened and no other, sends a bounded amount, and leaves hazards to the end',
+  async (t) => {
+    const bodies = [];
+    const { url, setup } = await serve(t, { intercept: (_request, _response, body) => void bodies.push(body) });
+    await check(url);
+    t.same(new Set(setup.deleted), new Set(setup.opened));
+    t.ok(bodies.length < 1000 && bodies.join('').length < 200_000, `${bodies.length} requests`);
+    const firstHazard = bodies.findIndex((body) => /^\[|"mcpwire\/|"id":null|"method":$/.test(body));
+    t.ok(firstHazard > bodies.findLastIndex((body) => body.includes('subscriptions/listen')));
+  },
+);
+
+t.test('an aborted run rejects, and still ends its sessions', async (t) => {
+  const { url, setup } = await serve(t, LATEST);
+  const stop = new AbortController();
+  const onProgress = ({ name }) => name === 'completing' && stop.abort(new Error('Enough'));
+  await t.rejects(check(url, { signal: stop.signal, onProgress }), { message: 'Enough' });
+  t.same([setup.deleted, setup.opened.length], [setup.opened, 1]);
+});
+
+t.test('no URL from the server is followed to another origin', async (t) => {
+  const visits = [];
+  const { base: elsewhere } = await serve(t, { intercept: ({ url }) => void visits.push(url) });
+  const always = () => true;
+
+  const redirecting = await serve(t, { intercept: answering(always, 307, { location: `${elsewhere}/mcp` }) });
+  await t.rejects(check(redirecting.url), { code: 'CONNECT_FAILED', message: /redirects to .* not followed/ });
+
+  const challenge = { 'www-authenticate': `Bearer resource_metadata="${elsewhere}/metadata", scope="a"` };
+  const locked = await check((await serve(t, { intercept: answering(always, 401, challenge) })).url);
+  t.has(resultOf(locked, 'auth/resource-metadata'), { verdict: 'inconclusive' });
+
+  const pointing = await checkFixture({ transport: 'sse', fault: 'sse/endpoint-origin', elsewhere });
+  t.has(pointing.incomplete, { cause: 'handshake' });
+  t.same(visits, []);
+});
+
+t.test('when a probe kills the server, the report names it and the probes after it are inconclusive', async (t) => {
+  const crashing = await serve(t, {
+    ...LATEST,
+    intercept: (_request, _response, body) => body.endsWith('"method":') && (crashing.close(), true),
+  });
+  const report = await check(crashing.url);
+  t.match(report.incomplete, { cause: 'died', detail: /after jsonrpc\/parse-error \(2025-11-25\)/ });
+  t.match(resultOf(report, 'jsonrpc/parse-error'), { verdict: 'warn', actual: /server did not survive/ });
+  t.has(resultOf(report, 'jsonrpc/null-id'), { verdict: 'inconclusive' });
+  t.same(idsWith(report, 'fail'), []);
+  t.equal(summarize(report).passed, false);
+  t.notMatch(summarize(report).text, /pass/i);
+});
+
+t.test('a server left answering 500 for good fails only the check that did it', async (t) => {
+  let wedged = false;
+  const intercept = answering((_request, body) => (wedged ||= body.includes('"mcpwire/')), 500);
+  const report = await checkFixture({ ...LATEST, intercept });
+  t.same(idsWith(report, 'fail'), ['jsonrpc/unknown-method']);
+  t.match(report.incomplete, { cause: 'died', detail: /after jsonrpc\/unknown-method/ });
+});
+
+t.test('a process that a probe kills is started again, and its last words are in the proof', async (t) => {
+  const report = await check(stdioServer({ ...LATEST, exitsOn: '"id":null' }));
+  t.same([idsWith(report, 'fail', 'warn', 'inconclusive'), report.incomplete], [['jsonrpc/null-id'], undefined]);
+  t.match(resultOf(report, 'jsonrpc/null-id').actual, /did not survive.*code 3.*Out of luck/);
+});
+
+t.test('every revision that is accepted is checked, unless one is named', async (t) => {
+  const { url } = await serve(t, { versions: ['2025-06-18', '2024-11-05'] });
+  const only = ['ping'];
+  t.same((await check(url, { only })).revisions, ['2024-11-05', '2025-06-18']);
+  t.same((await check(url, { only, protocolVersion: '2024-11-05' })).revisions, ['2024-11-05']);
+  for (const protocolVersion of ['2025-11-25', MODERN])
+    await t.rejects(check(url, { protocolVersion }), { code: 'UNSUPPORTED' });
+  await t.rejects(check(url, { protocolVersion: '2025' }), { code: 'INVALID_ARGUMENT' });
+});
+
+t.test('a rule fails only under a revision in which it is a MUST', async (t) => {
+  const undeclared = await checkFixture(
+    { fault: 'lifecycle/declared-notifications', versions: ['2025-06-18', '2025-03-26'] },
+    { only: ['lifecycle/declared-notifications'] },
+  );
+  t.same(
+    undeclared.results.map(({ revision, level, verdict }) => [revision, level, verdict]),
+    [
+      ['2025-03-26', 'SHOULD', 'warn'],
+      ['2025-06-18', 'MUST', 'fail'],
+    ],
+  );
+  const early = await checkFixture({ fault: 'http/session-ended', versions: ['2024-11-05'] });
+  t.same(
+    [idsWith(early, 'fail'), idsWith(early, 'warn')],
+    [[], ['http/session-ended']],
+    'a transport younger than the revision',
+  );
+});
+
+t.test('the transport is found behind a bare host, a misleading path, a redirect and a rate limit', async (t) => {
+  const moves = { '/events': '/sse', '/old': '/mcp' };
+  let limited = false;
+  const { base } = await serve(t, {
+    ...LATEST,
+    intercept(request, response) {
+      if (request.url in moves) return response.writeHead(307, { location: moves[request.url] }).end();
+      return (
+        request.url === '/mcp' && !limited && (limited = true) && response.writeHead(429, { 'retry-after': '0' }).end()
+      );
+    },
+  });
+  const found = async (target) => {
+    const { transport, results } = await check(target, { only: ['ping'] });
+    return [transport, results[0].verdict];
+  };
+  t.same(await found(`${base}/old`), ['streamable-http', 'pass']);
+  t.same(await found(base), ['streamable-http', 'pass']);
+  t.same(await found(`${base}/events`), ['sse', 'pass']);
+});
+
+t.test('a server that answers at all is checked, and one that cannot be reached is an error', async (t) => {
+  const page = answering(() => true, 200, { 'content-type': 'text/html' }, '<h1>Welcome</h1>');
+  const website = await check((await serve(t, { intercept: page })).url);
+  t.has(website, { revisions: [], incomplete: { cause: 'handshake' } });
+  t.same([idsWith(website, 'fail'), idsWith(website, 'pass')], [['lifecycle/initialize', 'http/content-type'], []]);
+
+  const talker = await check({ command: process.execPath, args: ['-p', '1'] });
+  t.same(idsWith(talker, 'fail'), ['lifecycle/initialize', 'stdio/only-messages']);
+
+  const closed = await startServer();
+  closed.close();
+  await t.rejects(check(closed.url), { code: 'CONNECT_FAILED', message: /ECONNREFUSED/ });
+  await t.rejects(check('mcpwire-no-such-command'), { code: 'CONNECT_FAILED', message: /was not found/ });
+  await t.rejects(check(stdioServer({ exitsOn: '{' })), { code: 'CONNECT_FAILED', message: /code 3.*Out of luck/ });
+  const mute = await serve(t, { intercept: () => true });
+  await t.rejects(check(mute.url, { timeoutMs: 100 }), { code: 'CONNECT_FAILED', message: /in time/ });
+});
+
+t.test('without the credentials that a server wants, only its challenge is judged', async (t) => {
+  for (const transport of ['streamable-http', 'sse', 'websocket']) {
+    const report = await checkFixture({ transport, token: 'the-right-token' });
+    const judged = idsWith(report, 'pass', 'fail', 'warn', 'not-applicable');
+    t.has(report, { transport, incomplete: { cause: 'credentials' } });
+    t.same([judged.filter((id) => !id.startsWith('auth/')), idsWith(report, 'pass').length], [[], 7]);
+  }
+  const ownScheme = answering(({ url }) => url === '/mcp', 401, { 'www-authenticate': 'Bearer realm="notes"' });
+  t.same(idsWith(await checkFixture({ intercept: ownScheme }), 'fail'), [], 'a static token breaks no rule');
+  const lateLock = answering((_request, body) => body.includes('tools/list'), 401, { 'www-authenticate': 'Bearer' });
+  const partly = await checkFixture({ ...LATEST, intercept: lateLock });
+  t.same([idsWith(partly, 'fail'), partly.incomplete.cause], [[], 'credentials']);
+});
+
+t.test('credentials are in no part of a report or a trace, even where the server repeats them', async (t) => {
+  const secrets = ['token-s3cret', 'header-s3cret', 'query-s3cret'];
+  const mutate = ({ of, result }) => of === 'prompts/list' && result && (result.prompts = secrets.join(' '));
+  const { url } = await serve(t, { ...LATEST, token: secrets[0], mutate });
+  const events = [];
+  const observe = (event) => events.push(event);
+  const report = await check(`${url}?key=${secrets[2]}`, {
+    auth: secrets[0],
+    headers: { 'X-Key': secrets[1] },
+    observe,
+  });
+  t.match(resultOf(report, 'prompts/list-shape').actual, /\[redacted\] \[redacted\] \[redacted\]/);
+  t.notMatch(JSON.stringify([report, events]), /s3cret/);
+});
+
+t.test('endless pages, deep nesting and a runaway pattern end the run without a false failure', async (t) => {
+  const deep = `${'{"not":'.repeat(20_000)}{}${'}'.repeat(20_000)}`;
+  let page = 0;
+  const mutate = ({ of, result, message }) => {
+    if (of === 'prompts/list' && result) Object.assign(result, { prompts: [], nextCursor: '' });
+    if (of === 'resources/list')
+      return [{ jsonrpc: '2.0', id: message.id, result: { resources: [], nextCursor: `${page++}` } }];
+    if (of !== 'tools/list' || result?.nextCursor === undefined) return undefined;
+    result.tools[0].inputSchema.properties.message.pattern = '^(a+)+$';
+    result.tools[1].inputSchema.not = 'DEEP';
+    return [JSON.stringify(message).replace('"DEEP"', deep)];
+  };
+  const calls = [{ name: 'echo', arguments: { message: `${'a'.repeat(60)}!` } }];
+  const report = await checkFixture({ ...LATEST, transport: 'websocket', mutate, calls });
+  t.same([idsWith(report, 'fail'), page < 100], [[], true]);
+  t.has(resultOf(report, 'tools/valid-schemas'), { verdict: 'inconclusive' });
+  t.match(resultOf(report, 'tools/validates-input'), { verdict: 'inconclusive', actual: /timed out/ });
+});
+
+t.test("a message past the checker's own limit is not held against the server", async (t) => {
+  const mutate = ({ result }) => result?.contents?.[0].blob && (result.contents[0].blob = 'A'.repeat(17 * 2 ** 20));
+  const report = await checkFixture({ ...LATEST, mutate });
+  t.same([idsWith(report, 'fail', 'warn'), report.incomplete], [[], undefined]);
+  t.has(resultOf(report, 'tools/result-shape'), { verdict: 'pass' }, 'and the run goes on');
+  t.has(resultOf(report, 'prompts/get-shape'), { verdict: 'inconclusive' });
+});
