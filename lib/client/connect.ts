@@ -6,10 +6,11 @@ import type { Candidate } from './candidates.ts';
 import { Client } from './client.ts';
 import { Context } from './context.ts';
 import type { Era } from './era.ts';
-import { Handshake, isModernError } from './handshake.ts';
+import { Handshake } from './handshake.ts';
 import type { Attempt } from './handshake.ts';
 import { opening } from './opening.ts';
 import type { ConnectOptions, Target } from './options.ts';
+import { isModernError, notServedHere } from './probe.ts';
 import { settingsFrom } from './settings.ts';
 
 /**
@@ -59,23 +60,14 @@ async function firstThatWorks(
     try {
       return [candidate, await new Handshake(context, candidate, signal, attempts).run()];
     } catch (error) {
-      const failure = error instanceof RpcError && !isModernError(error) ? error.cause : error;
-      if (signal.aborted || candidates.length === 1 || !isElsewhere(failure))
-        throw withAttempts(local(error), attempts);
+      const failure = notServedHere(error);
+      if (signal.aborted || candidates.length === 1 || !failure) throw withAttempts(local(error), attempts);
       if (failure.code === 'TIMEOUT' && candidate.patient) queue.push(candidate.patient);
       refusals.push(failure);
     }
   }
   const hint = 'Nothing there speaks MCP. Is this the MCP endpoint? It is commonly /mcp.';
   throw withAttempts(new McpwireError('NOT_MCP', hint, { status: refusals[0]?.status }), attempts);
-}
-
-/** Whether a failure says only that this transport is not served at this URL. */
-function isElsewhere(failure: unknown): failure is McpwireError {
-  if (!(failure instanceof McpwireError)) return false;
-  const { code, status = 0 } = failure;
-  if (code === 'HTTP_STATUS') return status === 501 || (status < 500 && status !== 403 && status !== 429);
-  return code === 'NOT_MCP' || code === 'TIMEOUT';
 }
 
 /** A server's refusal of the handshake is our failure to connect. */

@@ -8,25 +8,16 @@
  * Legacy servers were never told what to do with a request before `initialize`, and do all of these.
  */
 import { McpwireError, messageOf, RpcError } from '../jsonrpc/errors.ts';
-import { isObject } from '../jsonrpc/messages.ts';
-import type { JsonObject } from '../jsonrpc/messages.ts';
-import { HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION } from '../protocol/meta.ts';
-import { newestRevision, REVISIONS, VERSIONS } from '../protocol/revisions.ts';
-import type { Revision } from '../protocol/revisions.ts';
+import { newestRevision, type Revision } from '../protocol/revisions.ts';
 import type { Candidate } from './candidates.ts';
 import { Connection } from './connection.ts';
 import type { Context } from './context.ts';
 import type { Era } from './era.ts';
 import { initialize, pingWhileIdle } from './legacy.ts';
 import { callModern, ModernEra } from './modern.ts';
+import { isModernError, judgeError, judgeResult, type Finding } from './probe.ts';
 
 const SILENCE_MS = 3000;
-
-/** What a probe showed: a modern server and what it said of itself, or the legacy revision to offer. */
-interface Finding {
-  revision: Revision;
-  discovered?: JsonObject;
-}
 
 /** One step of a handshake: how it went, and a line that also says what it was. */
 export interface Attempt {
@@ -134,34 +125,24 @@ export class Handshake {
     });
   }
 
-  async #probe(revision: Revision, mayAskAgain = true): Promise<Finding> {
-    const legacy = { revision: newestRevision('legacy') };
-    try {
-      const { result } = callModern(this.#context, this.#connection, revision, 'server/discover');
-      const discovered = await this.#noted('server/discover', result);
-      const shared = Array.isArray(discovered.supportedVersions) && this.#newestOf(discovered.supportedVersions);
-      this.#note('server/discover', shared ? `offers ${shared.version}` : 'the result names no revision');
-      if (!shared) return legacy;
-      return shared.era === 'modern' ? { revision: shared, discovered } : { revision: shared };
-    } catch (error) {
-      if (saysNothingOfEra(error)) throw error;
-      if (!isModernError(error)) return legacy;
-      if (error.code !== UNSUPPORTED_VERSION) {
-        this.#connection.forgive(`refused server/discover: ${this.#connection.quote(error.message)}`);
-        return { revision, discovered: {} };
-      }
-      const shared = this.#newestOf(isObject(error.data) ? [error.data.supported ?? []].flat() : []);
-      if (shared.era === 'legacy') return { revision: shared };
-      if (mayAskAgain) return this.#probe(shared, false);
-      throw new McpwireError('UNSUPPORTED', `The server lists ${shared.version} as supported, but refuses it.`);
-    }
-  }
-
-  #newestOf(versions: unknown[]): Revision {
-    const shared = REVISIONS.find(({ version }) => versions.includes(version));
-    if (shared) return shared;
-    const theirs = this.#connection.quote(JSON.stringify(versions));
-    throw new McpwireError('UNSUPPORTED', `The server speaks ${theirs}, and this client ${VERSIONS.join(', ')}.`);
+  async #probe(asked: Revision, mayAskAgain = true): Promise<Finding> {
+    const connection = this.#connection;
+    const { result } = callModern(this.#context, connection, asked, 'server/discover');
+    const finding = await this.#noted('server/discover', result).then(
+      (discovered) => {
+        const finding = judgeResult(discovered);
+        this.#note('server/discover', `offers ${finding.discovered ? finding.revision.version : 'no modern revision'}`);
+        return finding;
+      },
+      (error: unknown) => {
+        const finding = judgeError(error, asked);
+        if (finding.discovered) connection.forgive(`refused server/discover: ${connection.quote(messageOf(error))}`);
+        return finding;
+      },
+    );
+    if (finding.discovered || finding.revision.era === 'legacy') return finding;
+    if (mayAskAgain) return this.#probe(finding.revision, false);
+    throw new McpwireError('UNSUPPORTED', `The server lists ${finding.revision.version} as supported, but refuses it.`);
   }
 
   async #noted<T>(method: string, step: Promise<T>): Promise<T> {
@@ -186,18 +167,4 @@ function describeFailure(error: unknown, connection: Connection): string {
   if (error === connection.cause) return connection.briefCause;
   if (!(error instanceof RpcError)) return messageOf(error);
   return error.cause ? messageOf(error.cause) : `error ${error.code}, ${connection.quote(error.message)}`;
-}
-
-type ModernCode = typeof HEADER_MISMATCH | typeof MISSING_CAPABILITY | typeof UNSUPPORTED_VERSION;
-
-export function isModernError(error: unknown): error is RpcError & { code: ModernCode } {
-  return error instanceof RpcError && [HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION].includes(error.code);
-}
-
-/** The request never got as far as an opinion on `server/discover`. A 500 may be one: some servers crash on it. */
-function saysNothingOfEra(error: unknown): boolean {
-  if (!(error instanceof McpwireError)) return !(error instanceof RpcError);
-  const { code, status = 0 } = error;
-  if (code === 'HTTP_STATUS') return status < 400 || status === 403 || status === 429 || status > 501;
-  return code !== 'NOT_MCP' && code !== 'INVALID_RESPONSE';
 }
