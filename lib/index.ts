@@ -2,11 +2,11 @@
 export { Client } from './client/client.ts';
 export { connect } from './client/connect.ts';
 export { detectTransport, type TransportName } from './client/detect.ts';
-export { McpwireError, RpcError, type ErrorCode as McpwireErrorCode, type Outcome } from './jsonrpc/errors.ts';
+export { McpwireError, RpcError, type McpwireErrorCode, type Outcome } from './jsonrpc/errors.ts';
 
 export type {
   AskContext,
-  Backoff as ReconnectOptions,
+  ReconnectOptions,
   CallOptions,
   ClientEvents,
   ClientState,

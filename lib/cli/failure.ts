@@ -1,10 +1,10 @@
 /** The message and the exit code for an error that a command threw. */
-import { McpwireError, messageOf, RpcError, type ErrorCode } from '../jsonrpc/errors.ts';
+import { McpwireError, messageOf, RpcError, type McpwireErrorCode } from '../jsonrpc/errors.ts';
 import { CommandError, EXIT } from './command.ts';
 
 const URL_ELICITATION_REQUIRED = -32042;
 
-const EXIT_CODES: Partial<Record<ErrorCode, number>> = {
+const EXIT_CODES: Partial<Record<McpwireErrorCode, number>> = {
   INVALID_ARGUMENT: EXIT.usage,
   INVALID_CONFIG: EXIT.usage,
   INVALID_TARGET: EXIT.usage,

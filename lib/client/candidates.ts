@@ -5,14 +5,13 @@
 import { McpwireError } from '../jsonrpc/errors.ts';
 import { isObject } from '../jsonrpc/messages.ts';
 import type { Transport } from '../jsonrpc/transport.ts';
-import type { Access } from '../transports/http/access.ts';
-import type { Link } from '../transports/link.ts';
+import type { Access } from '../transports/http/client-access.ts';
+import type { Link } from '../transports/client-link.ts';
 import type { Command } from '../transports/stdio/process.ts';
 import { MCPWIRE } from '../version.ts';
 import { describeCommand, describeUrl } from '../wire/redaction.ts';
 import type { Context } from './context.ts';
-import { parseTarget } from './detect.ts';
-import type { TransportName } from './detect.ts';
+import { parseTarget, type TransportName } from './detect.ts';
 import type { ServerEntry, Target } from './options.ts';
 
 type NetworkTransport = Exclude<TransportName, 'stdio'>;
@@ -89,7 +88,7 @@ async function forUrl(
     throw new McpwireError('INVALID_TARGET', 'For a URL the transport is streamable-http, sse or websocket.');
   }
   secrets.addUrl(url);
-  const { Access, plainHeaders } = await import('../transports/http/access.ts');
+  const { Access, plainHeaders } = await import('../transports/http/client-access.ts');
   // Each URL has its own, because a token is for one endpoint.
   const accessTo = (url: URL): Access =>
     new Access({

@@ -1,13 +1,11 @@
 /** One target in, a working client out: tries each way to reach the target, and keeps the first that speaks MCP. */
 import { McpwireError, messageOf, restate, RpcError } from '../jsonrpc/errors.ts';
 import { printable } from '../wire/text.ts';
-import { candidatesFor } from './candidates.ts';
-import type { Candidate } from './candidates.ts';
+import { candidatesFor, type Candidate } from './candidates.ts';
 import { Client } from './client.ts';
 import { Context } from './context.ts';
 import type { Era } from './era.ts';
-import { Handshake } from './handshake.ts';
-import type { Attempt } from './handshake.ts';
+import { Handshake, type Attempt } from './handshake.ts';
 import { opening } from './opening.ts';
 import type { ConnectOptions, Target } from './options.ts';
 import { isModernError, notServedHere } from './probe.ts';
@@ -29,7 +27,7 @@ export async function connect(target: Target, options: ConnectOptions = {}): Pro
     );
     if (candidate.label !== context.target) {
       context.events.warn(
-        'FALLBACK',
+        'URL_FALLBACK',
         `${context.target} does not serve MCP, but ${candidate.label} does. Use that URL.`,
       );
       context.target = candidate.label;

@@ -2,15 +2,13 @@
  * One transport and its dispatcher, from start to end. It is never reopened: the supervisor makes a new one.
  * To its transport it is the `Link`.
  */
-import { Dispatcher } from '../jsonrpc/dispatcher.ts';
-import type { Call } from '../jsonrpc/dispatcher.ts';
+import { Dispatcher, type Call } from '../jsonrpc/dispatcher.ts';
 import { McpwireError, messageOf, restate } from '../jsonrpc/errors.ts';
-import { isId } from '../jsonrpc/messages.ts';
-import type { Id, JsonObject, Notification, Response } from '../jsonrpc/messages.ts';
+import { isId, type Id, type JsonObject, type Notification, type Response } from '../jsonrpc/messages.ts';
 import type { Transport } from '../jsonrpc/transport.ts';
 import type { Revision } from '../protocol/revisions.ts';
 import type { Progress } from '../protocol/types.ts';
-import type { Link } from '../transports/link.ts';
+import type { Link } from '../transports/client-link.ts';
 import type { WireEvent } from '../wire/events.ts';
 import { excerpt } from '../wire/text.ts';
 import { Alarm } from './clock.ts';
@@ -53,7 +51,7 @@ export class Connection implements Link {
     this.dispatcher = new Dispatcher({
       maxInFlight: MAX_IN_FLIGHT,
       onRequest: ({ method, params = {} }, incoming) =>
-        method === 'ping' ? {} : context.questions.answer(method, params, incoming.signal),
+        method === 'ping' ? {} : context.answerer.answer(method, params, incoming.signal),
       onNotification: (notification) => this.#onNotification(notification),
       onStray: (response) => this.#onStray(response),
     });

@@ -1,7 +1,6 @@
 /** What the parts of one client share, for as long as the client lives and across its connections. */
 import { EventEmitter, setMaxListeners } from 'node:events';
-import { McpwireError, messageOf, restate, RpcError } from '../jsonrpc/errors.ts';
-import type { Outcome } from '../jsonrpc/errors.ts';
+import { McpwireError, messageOf, restate, RpcError, type Outcome } from '../jsonrpc/errors.ts';
 import type { Notification } from '../jsonrpc/messages.ts';
 import type { LogLevel, Progress } from '../protocol/types.ts';
 import { Secrets } from '../wire/redaction.ts';
@@ -9,7 +8,7 @@ import { printable } from '../wire/text.ts';
 import { Clock } from './clock.ts';
 import type { Connection } from './connection.ts';
 import { Events } from './events.ts';
-import { Questions } from './questions.ts';
+import { Answerer } from './answerer.ts';
 import type { Settings } from './settings.ts';
 
 /** What a connection tells the parts that outlive it. */
@@ -28,7 +27,7 @@ export class Context {
   readonly clock = new Clock();
   readonly events = new Events((text) => this.secrets.redact(text));
   readonly signals = new EventEmitter<Signals>();
-  readonly questions: Questions;
+  readonly answerer: Answerer;
   /** Who is told of progress, by token. */
   readonly progress = new Map<number, { progressed(progress: Progress): void }>();
   /** Aborted when the client closes. */
@@ -41,7 +40,7 @@ export class Context {
 
   constructor(settings: Settings) {
     this.settings = settings;
-    this.questions = new Questions(settings, this.clock);
+    this.answerer = new Answerer(settings, this.clock);
     setMaxListeners(0, this.lifetime.signal);
   }
 

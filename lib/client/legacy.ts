@@ -5,14 +5,12 @@
  *   notifications/initialized
  *
  * From then on the server remembers the connection: its log level, its subscriptions. It asks for input with requests
- * of its own, which `Connection` hands to `Questions`.
+ * of its own, which `Connection` hands to `Answerer`.
  */
 import { McpwireError, METHOD_NOT_FOUND, RpcError } from '../jsonrpc/errors.ts';
-import { isId } from '../jsonrpc/messages.ts';
-import type { JsonObject, Notification } from '../jsonrpc/messages.ts';
+import { isId, type JsonObject, type Notification } from '../jsonrpc/messages.ts';
 import { MAX_TIMER_MS } from '../protocol/backoff.ts';
-import { findRevision } from '../protocol/revisions.ts';
-import type { Revision } from '../protocol/revisions.ts';
+import { findRevision, type Revision } from '../protocol/revisions.ts';
 import type { LogLevel } from '../protocol/types.ts';
 import type { Connection } from './connection.ts';
 import type { Context } from './context.ts';
@@ -23,7 +21,7 @@ import { Operation } from './operation.ts';
 /** Offers a revision. The server may answer with another, which we take if we speak it and none is pinned. */
 export async function initialize(context: Context, connection: Connection, offer: Revision): Promise<Era> {
   const { clientInfo, pinnedRevision } = context.settings;
-  const params = { protocolVersion: offer.version, capabilities: context.questions.capabilities, clientInfo };
+  const params = { protocolVersion: offer.version, capabilities: context.answerer.capabilities, clientInfo };
   const result = await connection.call('initialize', params).result;
 
   if (typeof result.protocolVersion !== 'string') {

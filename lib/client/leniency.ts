@@ -1,10 +1,9 @@
 /**
  * Every fault in the meaning of a server's messages that the client forgives. Faults in framing and HTTP are forgiven
- * in `transports/leniency.ts`, and the ways to fumble `server/discover` are the subject of `handshake.ts`.
+ * in `transports/client-leniency.ts`, and the ways to fumble `server/discover` are the subject of `handshake.ts`.
  */
 import { METHOD_NOT_FOUND, RpcError } from '../jsonrpc/errors.ts';
-import { isObject } from '../jsonrpc/messages.ts';
-import type { Id, JsonObject } from '../jsonrpc/messages.ts';
+import { isObject, type Id, type JsonObject } from '../jsonrpc/messages.ts';
 import { METHODS } from '../protocol/methods.ts';
 import type { CallToolResult, Implementation, ServerCapabilities } from '../protocol/types.ts';
 import type { ServerFacts } from './era.ts';

@@ -1,8 +1,7 @@
 /** Reads a paged list to its end (Server utilities, "Pagination"). */
 import { McpwireError } from '../jsonrpc/errors.ts';
-import { isObject } from '../jsonrpc/messages.ts';
-import type { JsonObject } from '../jsonrpc/messages.ts';
-import type { Link } from '../transports/link.ts';
+import { isObject, type JsonObject } from '../jsonrpc/messages.ts';
+import type { Link } from '../transports/client-link.ts';
 import { itemsOf, nextCursor } from './leniency.ts';
 
 /** Where each list keeps its items, and what identifies one. */

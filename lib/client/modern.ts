@@ -6,8 +6,7 @@
  */
 import type { Call } from '../jsonrpc/dispatcher.ts';
 import { McpwireError, messageOf, METHOD_NOT_FOUND, RpcError } from '../jsonrpc/errors.ts';
-import { isObject } from '../jsonrpc/messages.ts';
-import type { JsonObject } from '../jsonrpc/messages.ts';
+import { isObject, type JsonObject } from '../jsonrpc/messages.ts';
 import { HEADER_MISMATCH, META, metaOf } from '../protocol/meta.ts';
 import type { Revision } from '../protocol/revisions.ts';
 import type { Connection } from './connection.ts';
@@ -26,7 +25,7 @@ function withMeta(context: Context, { version }: Revision, params: JsonObject | 
   const _meta = {
     [META.protocolVersion]: version,
     [META.clientInfo]: context.settings.clientInfo,
-    [META.clientCapabilities]: context.questions.capabilities,
+    [META.clientCapabilities]: context.answerer.capabilities,
     [META.logLevel]: context.logLevel,
     ...metaOf(params),
   };
@@ -152,7 +151,7 @@ export class ModernEra implements Era {
       try {
         answers.push([
           key,
-          await this.#context.questions.answer(String(method), isObject(params) ? params : {}, signal),
+          await this.#context.answerer.answer(String(method), isObject(params) ? params : {}, signal),
         ]);
       } catch (cause) {
         const code = cause instanceof RpcError && cause.code === METHOD_NOT_FOUND ? 'UNSUPPORTED' : 'CALLBACK_FAILED';

@@ -41,7 +41,7 @@ export interface ConnectOptions {
   heartbeatMs?: number;
   /** Default: 64 MiB. */
   maxMessageBytes?: number;
-  reconnect?: boolean | Backoff;
+  reconnect?: boolean | ReconnectOptions;
   onElicit?: (request: mcp.ElicitRequest, context: AskContext) => mcp.ElicitResult | Promise<mcp.ElicitResult>;
   onSample?: (request: mcp.SampleRequest, context: AskContext) => mcp.SampleResult | Promise<mcp.SampleResult>;
   roots?: readonly mcp.Root[] | (() => readonly mcp.Root[] | Promise<readonly mcp.Root[]>);
@@ -53,7 +53,7 @@ export interface ConnectOptions {
   signal?: AbortSignal;
 }
 
-export interface Backoff {
+export interface ReconnectOptions {
   /** The first wait; each later one doubles. Default: 100 ms. */
   initialDelayMs?: number;
   /** Default: 10 s. */
@@ -84,10 +84,10 @@ export type ClientState = 'connected' | 'reconnecting' | 'closed';
 export interface Warning {
   /**
    * `NOTIFICATIONS_MISSED`: there was a gap, so read again whatever you follow. `PEER_FAULT`: the server broke a rule
-   * and was forgiven. `FALLBACK`: another URL than the one given worked. `BACKGROUND_FAILURE`: something that nobody
+   * and was forgiven. `URL_FALLBACK`: another URL than the one given worked. `BACKGROUND_FAILURE`: something that nobody
    * awaits went wrong, such as a reconnect or a listener.
    */
-  code: 'NOTIFICATIONS_MISSED' | 'PEER_FAULT' | 'FALLBACK' | 'BACKGROUND_FAILURE';
+  code: 'NOTIFICATIONS_MISSED' | 'PEER_FAULT' | 'URL_FALLBACK' | 'BACKGROUND_FAILURE';
   message: string;
 }
 

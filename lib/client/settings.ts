@@ -1,9 +1,7 @@
 /** A caller's options, checked and with their defaults filled in. */
 import { McpwireError } from '../jsonrpc/errors.ts';
-import { DEFAULT_DELAYS } from '../protocol/backoff.ts';
-import type { Delays } from '../protocol/backoff.ts';
-import { findRevision, VERSIONS } from '../protocol/revisions.ts';
-import type { Revision } from '../protocol/revisions.ts';
+import { DEFAULT_DELAYS, type Delays } from '../protocol/backoff.ts';
+import { findRevision, VERSIONS, type Revision } from '../protocol/revisions.ts';
 import { MCPWIRE } from '../version.ts';
 import type { ConnectOptions } from './options.ts';
 

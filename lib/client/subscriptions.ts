@@ -3,8 +3,7 @@
  * when it is new, when the wants change, and when a listen ends by itself.
  */
 import { setTimeout as sleep } from 'node:timers/promises';
-import { messageOf } from '../jsonrpc/errors.ts';
-import type { McpwireError } from '../jsonrpc/errors.ts';
+import { messageOf, type McpwireError } from '../jsonrpc/errors.ts';
 import type { Notification } from '../jsonrpc/messages.ts';
 import { backoffMs, LONG_LIVED_MS } from '../protocol/backoff.ts';
 import type { Context } from './context.ts';

@@ -26,7 +26,7 @@ export class RpcError extends Error {
 /** `unsent`: the peer did not act on the request, so it is safe to repeat. `unknown`: it may have. */
 export type Outcome = 'unsent' | 'unknown';
 
-export type ErrorCode =
+export type McpwireErrorCode =
   | 'ABORTED'
   | 'CALLBACK_FAILED'
   | 'CLOSED'
@@ -57,14 +57,14 @@ export interface ErrorDetails {
 /** A local failure. */
 export class McpwireError extends Error {
   override readonly name = 'McpwireError';
-  readonly code: ErrorCode;
+  readonly code: McpwireErrorCode;
   readonly outcome: Outcome;
   /** The HTTP status behind the failure. */
   declare readonly status?: number;
   /** How long the server asked us to wait. */
   declare readonly retryAfterMs?: number;
 
-  constructor(code: ErrorCode, message: string, details: ErrorDetails = {}) {
+  constructor(code: McpwireErrorCode, message: string, details: ErrorDetails = {}) {
     super(message, details.cause === undefined ? undefined : { cause: details.cause });
     this.code = code;
     this.outcome = details.outcome ?? 'unsent';

@@ -4,12 +4,10 @@
  * On a server, era belongs to the request, not to the connection or the method.
  */
 import { INVALID_PARAMS, RpcError } from '../jsonrpc/errors.ts';
-import { isObject } from '../jsonrpc/messages.ts';
-import type { JsonObject } from '../jsonrpc/messages.ts';
+import { isObject, type JsonObject } from '../jsonrpc/messages.ts';
 import { META, metaOf, UNSUPPORTED_VERSION } from './meta.ts';
 import { findRevision, VERSIONS } from './revisions.ts';
-import { LOG_LEVELS } from './types.ts';
-import type { ClientCapabilities, LogLevel } from './types.ts';
+import { LOG_LEVELS, type ClientCapabilities, type LogLevel } from './types.ts';
 
 export interface Envelope {
   readonly protocolVersion: string;

@@ -1,6 +1,5 @@
 /** The names and numbers that MCP reserves: `_meta` keys (2026-07-28, Basic, "_meta") and error codes. */
-import { isObject } from '../jsonrpc/messages.ts';
-import type { JsonObject } from '../jsonrpc/messages.ts';
+import { isObject, type JsonObject } from '../jsonrpc/messages.ts';
 
 export const META = {
   protocolVersion: 'io.modelcontextprotocol/protocolVersion',

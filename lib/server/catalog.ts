@@ -4,8 +4,7 @@ import { invalidParam } from '../protocol/envelope.ts';
 import type { Principal } from '../protocol/principal.ts';
 import type { Topic } from '../protocol/server-seam.ts';
 import type { Implementation, ServerCapabilities } from '../protocol/types.ts';
-import { Publisher, resourceTopic } from './changes.ts';
-import type { List } from './changes.ts';
+import { Publisher, resourceTopic, type List } from './changes.ts';
 import type {
   Handler,
   PromptDefinition,
@@ -19,8 +18,7 @@ import type {
   ToolDefinition,
   ToolReturn,
 } from './definitions.ts';
-import { Listing, requireScopes } from './listing.ts';
-import type { Entry } from './listing.ts';
+import { Listing, requireScopes, type Entry } from './listing.ts';
 import { Prompt } from './prompts.ts';
 import { Resource } from './resources.ts';
 import { Tool } from './tools.ts';

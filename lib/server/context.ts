@@ -3,17 +3,14 @@
  * handlers use none.
  */
 import type { Incoming } from '../jsonrpc/dispatcher.ts';
-import { isId } from '../jsonrpc/messages.ts';
-import type { JsonObject, Request } from '../jsonrpc/messages.ts';
+import { isId, type JsonObject, type Request } from '../jsonrpc/messages.ts';
 import { metaOf } from '../protocol/meta.ts';
 import type { Principal } from '../protocol/principal.ts';
 import type { ProtocolVersion, Revision } from '../protocol/revisions.ts';
 import type { Caller } from '../protocol/server-seam.ts';
-import { LOG_LEVELS } from '../protocol/types.ts';
-import type { ClientCapabilities } from '../protocol/types.ts';
+import { LOG_LEVELS, type ClientCapabilities } from '../protocol/types.ts';
 import type { HandlerContext } from './definitions.ts';
-import { PendingInput } from './input.ts';
-import type { Terms } from './input.ts';
+import { PendingInput, type Terms } from './input.ts';
 
 export class RequestContext implements HandlerContext {
   readonly revision: Revision;

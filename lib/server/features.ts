@@ -8,8 +8,7 @@ import type { ServerCapabilities } from '../protocol/types.ts';
 import type { Catalog } from './catalog.ts';
 import type { RequestContext } from './context.ts';
 import type { PendingInput } from './input.ts';
-import { requireScopes } from './listing.ts';
-import type { Entry, Listing } from './listing.ts';
+import { requireScopes, type Entry, type Listing } from './listing.ts';
 import { objectParam, stringParam, stringsParam, unknown } from './params.ts';
 import { notFound } from './resources.ts';
 

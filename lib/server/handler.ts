@@ -4,23 +4,19 @@
  *   its path  ->  Host and Origin  ->  its token  ->  /mcp  Streamable HTTP, or the WebSocket upgrade
  *                                                     /sse  HTTP+SSE
  */
-import { ServerResponse } from 'node:http';
-import type { IncomingMessage } from 'node:http';
+import { ServerResponse, type IncomingMessage } from 'node:http';
 import type { Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
 import type { Limits } from '../protocol/server-limits.ts';
-import { BearerGuard, METADATA_PATH } from '../transports/http/server-bearer.ts';
-import type { BearerOptions, Place } from '../transports/http/server-bearer.ts';
-import { answerPreflight, OriginGuard } from '../transports/http/server-origin.ts';
-import type { OriginOptions } from '../transports/http/server-origin.ts';
+import { BearerGuard, METADATA_PATH, type BearerOptions, type Place } from '../transports/http/server-bearer.ts';
+import { answerPreflight, OriginGuard, type OriginOptions } from '../transports/http/server-origin.ts';
 import { Refusal, Reply } from '../transports/http/server-reply.ts';
 import { Site } from '../transports/http/server-site.ts';
 import { SseEnd } from '../transports/sse/server.ts';
 import { StreamableHttpEnd } from '../transports/streamable-http/server.ts';
 import { WebSocketEnd } from '../transports/websocket/server.ts';
 import type { Server } from './definitions.ts';
-import { catalogOf, startService } from './service.ts';
-import type { StoreOption } from './service.ts';
+import { catalogOf, startService, type StoreOption } from './service.ts';
 
 export interface HandlerOptions extends Partial<Limits>, StoreOption, OriginOptions, BearerOptions {
   /** Serve legacy Streamable HTTP clients with no session. They then get no notifications of changes, logs or questions. */

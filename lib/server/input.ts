@@ -5,8 +5,7 @@
  * business of legacy.ts and modern.ts.
  */
 import { INVALID_PARAMS, RpcError } from '../jsonrpc/errors.ts';
-import { isObject } from '../jsonrpc/messages.ts';
-import type { JsonObject } from '../jsonrpc/messages.ts';
+import { isObject, type JsonObject } from '../jsonrpc/messages.ts';
 import type { Revision } from '../protocol/revisions.ts';
 import type {
   ClientCapabilities,

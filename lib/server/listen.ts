@@ -1,13 +1,10 @@
 /** A server on a port of its own: `createHandler` in a `node:http` server, bound to loopback unless told otherwise. */
 import { once } from 'node:events';
-import { createServer as createHttpServer } from 'node:http';
-import type { IncomingMessage, Server as HttpServer } from 'node:http';
-import { isIPv6 } from 'node:net';
-import type { AddressInfo } from 'node:net';
+import { createServer as createHttpServer, type IncomingMessage, type Server as HttpServer } from 'node:http';
+import { isIPv6, type AddressInfo } from 'node:net';
 import type { Duplex } from 'node:stream';
 import type { Server } from './definitions.ts';
-import { createHandler } from './handler.ts';
-import type { HandlerOptions } from './handler.ts';
+import { createHandler, type HandlerOptions } from './handler.ts';
 
 export interface ListenOptions extends HandlerOptions {
   /** Default 0: any free port. */

@@ -11,19 +11,16 @@ import { META, metaOf } from '../protocol/meta.ts';
 import { METHODS } from '../protocol/methods.ts';
 import type { Principal } from '../protocol/principal.ts';
 import { findRevision, VERSIONS } from '../protocol/revisions.ts';
-import { storeFailed } from '../protocol/server-seam.ts';
+import { storeFailed, type Caller, type Topic } from '../protocol/server-seam.ts';
 import type { Limits } from '../protocol/server-limits.ts';
-import type { Caller, Topic } from '../protocol/server-seam.ts';
 import type { Store } from '../store/contract.ts';
 import type { Catalog } from './catalog.ts';
 import { LISTS, listTopic, tooManySubscriptions } from './changes.ts';
 import type { RequestContext } from './context.ts';
 import { runFeature } from './features.ts';
-import { PendingInput } from './input.ts';
-import type { Terms } from './input.ts';
+import { PendingInput, type Terms } from './input.ts';
 import { objectParam, stringParam } from './params.ts';
-import { seal, unseal } from './request-state.ts';
-import type { Binding } from './request-state.ts';
+import { seal, unseal, type Binding } from './request-state.ts';
 
 export class ModernEra {
   readonly #catalog: Catalog;

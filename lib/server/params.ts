@@ -1,7 +1,6 @@
 /** Reading a request's params. What is wrong with one is -32602, naming the field. */
 import { INVALID_PARAMS, RpcError } from '../jsonrpc/errors.ts';
-import { isObject } from '../jsonrpc/messages.ts';
-import type { JsonObject } from '../jsonrpc/messages.ts';
+import { isObject, type JsonObject } from '../jsonrpc/messages.ts';
 import { invalidParam } from '../protocol/envelope.ts';
 
 export function stringParam(value: unknown, field: string): string {

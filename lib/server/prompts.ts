@@ -1,7 +1,6 @@
 /** Prompts (Server, "Prompts"). Their arguments are always strings. */
 import { INVALID_PARAMS, RpcError } from '../jsonrpc/errors.ts';
-import { isObject } from '../jsonrpc/messages.ts';
-import type { JsonObject } from '../jsonrpc/messages.ts';
+import { isObject, type JsonObject } from '../jsonrpc/messages.ts';
 import { invalidParam } from '../protocol/envelope.ts';
 import type { GetPromptResult, ObjectSchema, PromptArgument } from '../protocol/types.ts';
 import type { RequestContext } from './context.ts';
@@ -9,8 +8,7 @@ import type { Completers, Handler, PromptDefinition, PromptReturn } from './defi
 import { PendingInput } from './input.ts';
 import type { Entry } from './listing.ts';
 import { copyOf, stringsParam } from './params.ts';
-import { compileSchema } from './schema.ts';
-import type { CompiledSchema } from './schema.ts';
+import { compileSchema, type CompiledSchema } from './schema.ts';
 import { contentFor, text } from './tools.ts';
 
 export class Prompt implements Entry {

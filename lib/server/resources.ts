@@ -1,7 +1,6 @@
 /** Resources and resource templates (Server, "Resources"). A plain resource is a template that gives one URI. */
 import { RpcError } from '../jsonrpc/errors.ts';
-import { isObject } from '../jsonrpc/messages.ts';
-import type { JsonObject } from '../jsonrpc/messages.ts';
+import { isObject, type JsonObject } from '../jsonrpc/messages.ts';
 import type { Revision } from '../protocol/revisions.ts';
 import type { RequestContext } from './context.ts';
 import type { Completers, Handler, ResourceReturn, TemplateDefinition } from './definitions.ts';

@@ -5,11 +5,9 @@
  */
 import type { Incoming } from '../jsonrpc/dispatcher.ts';
 import { McpwireError, RpcError } from '../jsonrpc/errors.ts';
-import { isId } from '../jsonrpc/messages.ts';
-import type { JsonObject, Notification, Request } from '../jsonrpc/messages.ts';
+import { isId, type JsonObject, type Notification, type Request } from '../jsonrpc/messages.ts';
 import { isModern } from '../protocol/envelope.ts';
-import { readLimits } from '../protocol/server-limits.ts';
-import type { Limits } from '../protocol/server-limits.ts';
+import { readLimits, type Limits } from '../protocol/server-limits.ts';
 import type { Caller, Service } from '../protocol/server-seam.ts';
 import type { OpaqueStore, Store } from '../store/contract.ts';
 import { memoryStore } from '../store/memory.ts';

@@ -1,11 +1,9 @@
 /** Assembles a server and the stdio end. */
 import type { Principal } from '../protocol/principal.ts';
-import { STDIO_SHUTDOWN_MS } from '../protocol/server-limits.ts';
-import type { CommonLimits } from '../protocol/server-limits.ts';
+import { STDIO_SHUTDOWN_MS, type CommonLimits } from '../protocol/server-limits.ts';
 import { serveStandardStreams } from '../transports/stdio/server.ts';
 import type { Server } from './definitions.ts';
-import { catalogOf, startService } from './service.ts';
-import type { StoreOption } from './service.ts';
+import { catalogOf, startService, type StoreOption } from './service.ts';
 
 export interface ServeStdioOptions extends Partial<CommonLimits>, StoreOption {
   /** Who the client is taken to be. stdio has no tokens. */

@@ -5,10 +5,8 @@
  * `isError`. What is wrong with the request or with the server is a JSON-RPC error.
  */
 import { INVALID_PARAMS, messageOf, RpcError } from '../jsonrpc/errors.ts';
-import { isObject } from '../jsonrpc/messages.ts';
-import type { JsonObject } from '../jsonrpc/messages.ts';
-import { mirroredParameters } from '../protocol/mirrored.ts';
-import type { MirroredParameter } from '../protocol/mirrored.ts';
+import { isObject, type JsonObject } from '../jsonrpc/messages.ts';
+import { mirroredParameters, type MirroredParameter } from '../protocol/mirrored.ts';
 import type { Revision } from '../protocol/revisions.ts';
 import type { Content } from '../protocol/types.ts';
 import type { RequestContext } from './context.ts';
@@ -16,8 +14,7 @@ import type { Handler, ToolDefinition, ToolReturn } from './definitions.ts';
 import { PendingInput } from './input.ts';
 import type { Entry } from './listing.ts';
 import { copyOf, objectParam } from './params.ts';
-import { compileSchema } from './schema.ts';
-import type { CompiledSchema } from './schema.ts';
+import { compileSchema, type CompiledSchema } from './schema.ts';
 
 export class Tool implements Entry {
   readonly listed: JsonObject;

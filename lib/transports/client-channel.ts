@@ -2,10 +2,9 @@
 import { encodeResponse, McpwireError, messageOf } from '../jsonrpc/errors.ts';
 import type { Response } from '../jsonrpc/messages.ts';
 import type { Transport } from '../jsonrpc/transport.ts';
-import { Channel } from './channel.ts';
-import type { Duplex } from './channel.ts';
-import { readMessages } from './leniency.ts';
-import type { Link } from './link.ts';
+import { Channel, type Duplex } from './channel.ts';
+import { readMessages } from './client-leniency.ts';
+import type { Link } from './client-link.ts';
 
 /** Reading never stops, so a server that asks and does not read would otherwise fill our memory with answers. */
 const MAX_UNTAKEN_ANSWERS = 4096;

@@ -15,8 +15,7 @@ import { SHUTTING_DOWN, unavailable } from '../protocol/server-seam.ts';
 import type { Limits } from '../protocol/server-limits.ts';
 import type { Caller, Service, Session, SessionState, Topic } from '../protocol/server-seam.ts';
 import type { Stop, Store } from '../store/contract.ts';
-import { Channel } from './channel.ts';
-import type { Duplex } from './channel.ts';
+import { Channel, type Duplex } from './channel.ts';
 import { answerFrame, encodeAnswer, Malformed, parseFrame, unwantedBatch } from './server-frames.ts';
 import type { Deliver, Frame } from './server-frames.ts';
 

@@ -5,8 +5,7 @@
  * so that the sender's call fails at once. Nothing here ends a connection.
  */
 import { encodeResponse, errorResponse, INVALID_REQUEST, PARSE_ERROR, RpcError } from '../jsonrpc/errors.ts';
-import { faultIn, isId, isObject } from '../jsonrpc/messages.ts';
-import type { Id, Message, Response } from '../jsonrpc/messages.ts';
+import { faultIn, isId, isObject, type Id, type Message, type Response } from '../jsonrpc/messages.ts';
 import { METHODS } from '../protocol/methods.ts';
 import type { Revision } from '../protocol/revisions.ts';
 import type { Limits } from '../protocol/server-limits.ts';

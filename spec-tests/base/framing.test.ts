@@ -5,7 +5,7 @@ import { detectTransport, McpwireError } from 'mcpwire';
 import { parseTarget } from '../../dist/client/detect.js';
 import { faultIn } from '../../dist/jsonrpc/messages.js';
 import { mirroredParameters } from '../../dist/protocol/mirrored.js';
-import { blamesSession, idOfResponse, readMessages } from '../../dist/transports/leniency.js';
+import { blamesSession, idOfResponse, readMessages } from '../../dist/transports/client-leniency.js';
 import { EventStream } from '../../dist/transports/streamable-http/client-stream.js';
 import { decodeMirrored, encodeMirrored, mediaType, retryAfterMs } from '../../dist/wire/header-values.js';
 import { LineReader } from '../../dist/wire/lines.js';

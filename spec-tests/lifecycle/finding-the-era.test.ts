@@ -182,7 +182,7 @@ t.test('a bare host is tried at /mcp and then /sse, with a warning', async (t) =
     [undefined, { path: '/none' }, '/sse'],
   ]) {
     const peer = await scripted(t, script, options);
-    t.match((await open(t, peer.origin)).warnings, [{ code: 'FALLBACK', message: peer.origin + path }]);
+    t.match((await open(t, peer.origin)).warnings, [{ code: 'URL_FALLBACK', message: peer.origin + path }]);
   }
 });
 

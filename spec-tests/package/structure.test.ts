@@ -18,7 +18,10 @@ const MAY_IMPORT = [
   ['store/', []],
   ['transports/', [...FOUNDATIONS, 'store/contract.ts', sharedByTransports]],
   ['client/candidates.ts', [...FOUNDATIONS, 'client/', 'transports/']],
-  ['client/', [...FOUNDATIONS, 'transports/link.ts', 'transports/http/auth-provider.ts', 'transports/http/agent.ts']],
+  [
+    'client/',
+    [...FOUNDATIONS, 'transports/client-link.ts', 'transports/http/auth-provider.ts', 'transports/http/agent.ts'],
+  ],
   ['server/handler.ts', [...FOUNDATIONS, 'server/', 'store/', 'transports/']],
   ['server/stdio.ts', [...FOUNDATIONS, 'server/', 'store/', 'transports/']],
   ['server/', [...FOUNDATIONS, 'store/']],

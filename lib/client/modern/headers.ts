@@ -1,10 +1,8 @@
 /** The parts of a request that HTTP headers repeat (2026-07-28, Streamable HTTP, "Request Metadata"). */
 import { McpwireError, messageOf, restate } from '../../jsonrpc/errors.ts';
-import { isObject } from '../../jsonrpc/messages.ts';
-import type { JsonObject } from '../../jsonrpc/messages.ts';
+import { isObject, type JsonObject } from '../../jsonrpc/messages.ts';
 import { METHODS } from '../../protocol/methods.ts';
-import { mirroredParameters, mirroredValue } from '../../protocol/mirrored.ts';
-import type { MirroredParameter } from '../../protocol/mirrored.ts';
+import { mirroredParameters, mirroredValue, type MirroredParameter } from '../../protocol/mirrored.ts';
 import type { Revision } from '../../protocol/revisions.ts';
 import { encodeMirrored } from '../../wire/header-values.ts';
 import type { Connection } from '../connection.ts';

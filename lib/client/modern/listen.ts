@@ -10,8 +10,7 @@
 import { setImmediate as turn } from 'node:timers/promises';
 import type { Call } from '../../jsonrpc/dispatcher.ts';
 import { McpwireError, METHOD_NOT_FOUND, RpcError } from '../../jsonrpc/errors.ts';
-import { isId, isObject } from '../../jsonrpc/messages.ts';
-import type { Id, JsonObject, Notification } from '../../jsonrpc/messages.ts';
+import { isId, isObject, type Id, type JsonObject, type Notification } from '../../jsonrpc/messages.ts';
 import { META, metaOf } from '../../protocol/meta.ts';
 import type { ServerCapabilities } from '../../protocol/types.ts';
 import type { Connection } from '../connection.ts';

@@ -9,8 +9,7 @@ import { createHash } from 'node:crypto';
 import { createRequire } from 'node:module';
 import { isIP } from 'node:net';
 import type { Redis } from 'ioredis';
-import { parseAddress } from './address.ts';
-import type { Address } from './address.ts';
+import { parseAddress, type Address } from './address.ts';
 
 /** For connecting, and for each reply. */
 const TIMEOUT_MS = 5000;

@@ -8,8 +8,7 @@ import { randomBytes, randomUUID } from 'node:crypto';
 import type { Follower, SessionFields, Stop, Store, StoreLimits } from '../contract.ts';
 import { parseAddress } from './address.ts';
 import { Bus } from './bus.ts';
-import { RedisConnection } from './connection.ts';
-import type { Argument, Script } from './connection.ts';
+import { RedisConnection, type Argument, type Script } from './connection.ts';
 import { Following } from './following.ts';
 import * as scripts from './scripts.ts';
 

@@ -6,8 +6,7 @@ import type { Transform } from 'node:stream';
 import { createBrotliDecompress, createUnzip } from 'node:zlib';
 import type { Dispatcher } from 'undici';
 import type { Outcome } from '../../jsonrpc/errors.ts';
-import { firstValue } from '../../wire/header-values.ts';
-import type { HeaderMap } from '../../wire/header-values.ts';
+import { firstValue, type HeaderMap } from '../../wire/header-values.ts';
 import type { Agent } from './agent.ts';
 
 export interface HttpRequest {

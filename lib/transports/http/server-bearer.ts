@@ -12,10 +12,8 @@ import { messageOf } from '../../jsonrpc/errors.ts';
 import { isObject } from '../../jsonrpc/messages.ts';
 import type { Principal, VerifyToken } from '../../protocol/principal.ts';
 import { unavailable } from '../../protocol/server-seam.ts';
-import { withoutPort } from './server-origin.ts';
-import type { OriginGuard } from './server-origin.ts';
-import { hasLapsed, Refusal } from './server-reply.ts';
-import type { Reply } from './server-reply.ts';
+import { withoutPort, type OriginGuard } from './server-origin.ts';
+import { hasLapsed, Refusal, type Reply } from './server-reply.ts';
 
 export interface BearerOptions {
   /** With this, every request and upgrade needs a bearer token. */

@@ -3,8 +3,7 @@ import type { IncomingMessage } from 'node:http';
 import type { Limits } from '../../protocol/server-limits.ts';
 import { JSON_TYPE, mediaType } from '../../wire/header-values.ts';
 import { tooLarge } from '../server-frames.ts';
-import { Refusal } from './server-reply.ts';
-import type { Reply } from './server-reply.ts';
+import { Refusal, type Reply } from './server-reply.ts';
 
 /** How long the rest of a refused body is skipped. Closing on a client that is still sending would lose it the 413. */
 const SKIP_MS = 5000;

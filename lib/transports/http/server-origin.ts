@@ -4,8 +4,7 @@
  * Any web page can make a browser call a local port. Its `Origin` gives it away; if it has pointed its own DNS name at
  * this machine, so does `Host`. A page that is allowed gets the CORS headers that it needs.
  */
-import { Refusal } from './server-reply.ts';
-import type { Reply } from './server-reply.ts';
+import { Refusal, type Reply } from './server-reply.ts';
 
 export interface OriginOptions {
   /** Names that `Host` may give besides loopback's, with or without a port. `'*'` allows any. */

@@ -4,14 +4,11 @@
  * One clock serves every reply and socket. Keep-alives, silent calls and lapsed tokens need no more precision than a
  * quarter of a second, and so a request needs no timer, and a revocation no listener.
  */
-import { isRequest } from '../../jsonrpc/messages.ts';
-import type { Message } from '../../jsonrpc/messages.ts';
-import { SHUTTING_DOWN, unavailable } from '../../protocol/server-seam.ts';
+import { isRequest, type Message } from '../../jsonrpc/messages.ts';
+import { SHUTTING_DOWN, unavailable, type Service } from '../../protocol/server-seam.ts';
 import type { Limits } from '../../protocol/server-limits.ts';
-import type { Service } from '../../protocol/server-seam.ts';
 import type { Store } from '../../store/contract.ts';
-import { ChannelSession, whileBusy } from '../server-channel.ts';
-import type { Host, ServerDuplex } from '../server-channel.ts';
+import { ChannelSession, whileBusy, type Host, type ServerDuplex } from '../server-channel.ts';
 import type { BearerGuard, Place } from './server-bearer.ts';
 import type { Reply } from './server-reply.ts';
 

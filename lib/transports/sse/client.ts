@@ -15,12 +15,10 @@ import { describeUrl } from '../../wire/redaction.ts';
 import type { SseEvent } from '../../wire/sse-reader.ts';
 import type { Duplex } from '../channel.ts';
 import { clientChannel } from '../client-channel.ts';
-import { refusal, succeeded } from '../http/answer.ts';
-import type { Answer } from '../http/answer.ts';
-import { HttpExchange } from '../http/exchange.ts';
-import type { HttpContext } from '../http/exchange.ts';
-import { persistently, Underway } from '../http/underway.ts';
-import { blamesSession, mayHoldMessage } from '../leniency.ts';
+import { refusal, succeeded, type Answer } from '../http/client-answer.ts';
+import { HttpExchange, type HttpContext } from '../http/client-exchange.ts';
+import { persistently, Underway } from '../http/client-underway.ts';
+import { blamesSession, mayHoldMessage } from '../client-leniency.ts';
 
 const POST_HEADERS = { 'content-type': JSON_TYPE };
 

@@ -18,8 +18,7 @@ import { formatEvent } from '../../wire/sse-writer.ts';
 import { Malformed, messagesIn, parseFrame } from '../server-frames.ts';
 import { accepts, readBody } from '../http/server-body.ts';
 import { Refusal } from '../http/server-reply.ts';
-import { newSessionId } from '../http/server-site.ts';
-import type { Site, Visit } from '../http/server-site.ts';
+import { newSessionId, type Site, type Visit } from '../http/server-site.ts';
 
 /** Each POST has its own token, which may have more scopes than the one that opened the stream. */
 interface Posted {

@@ -12,11 +12,10 @@ import type { Transport } from '../../jsonrpc/transport.ts';
 import { LineReader } from '../../wire/lines.ts';
 import type { Duplex } from '../channel.ts';
 import { clientChannel, tooLarge } from '../client-channel.ts';
-import { idComesLast, idOfResponse } from '../leniency.ts';
-import type { Link } from '../link.ts';
+import { idComesLast, idOfResponse } from '../client-leniency.ts';
+import type { Link } from '../client-link.ts';
 import { Outbox } from '../outbox.ts';
-import { startProcess } from './process.ts';
-import type { Command, Exit, ServerProcess } from './process.ts';
+import { startProcess, type Command, type Exit, type ServerProcess } from './process.ts';
 
 const MAX_STDERR_LINE_BYTES = 16 * 1024;
 /** How far past the limit a line is skipped before it is taken to be endless. */

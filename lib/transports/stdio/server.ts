@@ -11,8 +11,7 @@
 import type { Principal } from '../../protocol/principal.ts';
 import { LineReader } from '../../wire/lines.ts';
 import { BoundedOutbox } from '../server-backlog.ts';
-import { ChannelSession, whileBusy } from '../server-channel.ts';
-import type { Host } from '../server-channel.ts';
+import { ChannelSession, whileBusy, type Host } from '../server-channel.ts';
 import { tooLarge } from '../server-frames.ts';
 
 export async function serveStandardStreams(host: Host, principal: Principal | undefined): Promise<void> {

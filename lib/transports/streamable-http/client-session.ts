@@ -8,16 +8,13 @@
  *   any of them                    ->  404: the session is gone
  */
 import { McpwireError } from '../../jsonrpc/errors.ts';
-import { isObject } from '../../jsonrpc/messages.ts';
-import type { Id, Request } from '../../jsonrpc/messages.ts';
+import { isObject, type Id, type Request } from '../../jsonrpc/messages.ts';
 import { firstValue, mediaType, SSE_TYPE } from '../../wire/header-values.ts';
-import { refusal, succeeded } from '../http/answer.ts';
-import type { Answer } from '../http/answer.ts';
-import { HttpExchange } from '../http/exchange.ts';
-import type { HttpContext, Listener } from '../http/exchange.ts';
+import { refusal, succeeded, type Answer } from '../http/client-answer.ts';
+import { HttpExchange, type HttpContext, type Listener } from '../http/client-exchange.ts';
 import type { Head } from '../http/send.ts';
-import { persistently, Underway } from '../http/underway.ts';
-import { blamesSession } from '../leniency.ts';
+import { persistently, Underway } from '../http/client-underway.ts';
+import { blamesSession } from '../client-leniency.ts';
 import { EventStream } from './client-stream.ts';
 
 const ACKNOWLEDGEMENT_MS = 10_000;

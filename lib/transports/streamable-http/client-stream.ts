@@ -2,12 +2,11 @@
  * One event stream, which may outlive the connections that carry it (2025-11-25, Streamable HTTP, "Resumability and
  * Redelivery"). It remembers where it got to, and how long to wait before asking for the rest.
  */
-import { McpwireError } from '../../jsonrpc/errors.ts';
-import type { Outcome } from '../../jsonrpc/errors.ts';
+import { McpwireError, type Outcome } from '../../jsonrpc/errors.ts';
 import { backoffMs, LONG_LIVED_MS } from '../../protocol/backoff.ts';
 import type { SseEvent } from '../../wire/sse-reader.ts';
-import type { Answer } from '../http/answer.ts';
-import type { HttpExchange } from '../http/exchange.ts';
+import type { Answer } from '../http/client-answer.ts';
+import type { HttpExchange } from '../http/client-exchange.ts';
 
 export class EventStream {
   stopped = false;

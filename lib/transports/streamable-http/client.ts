@@ -16,11 +16,9 @@ import { JSON_TYPE, SSE_TYPE } from '../../wire/header-values.ts';
 import type { SseEvent } from '../../wire/sse-reader.ts';
 import { cancellation } from '../channel.ts';
 import { answering } from '../client-channel.ts';
-import { refusal, succeeded } from '../http/answer.ts';
-import type { Answer } from '../http/answer.ts';
-import { HttpExchange } from '../http/exchange.ts';
-import type { HttpContext, Listener } from '../http/exchange.ts';
-import { attributeError, errorInBody, mayHoldMessage, readMessages } from '../leniency.ts';
+import { refusal, succeeded, type Answer } from '../http/client-answer.ts';
+import { HttpExchange, type HttpContext, type Listener } from '../http/client-exchange.ts';
+import { attributeError, errorInBody, mayHoldMessage, readMessages } from '../client-leniency.ts';
 import { Session } from './client-session.ts';
 import { EventStream } from './client-stream.ts';
 

@@ -2,11 +2,9 @@
 import { randomUUID } from 'node:crypto';
 import { Dispatcher } from '../../jsonrpc/dispatcher.ts';
 import { McpwireError } from '../../jsonrpc/errors.ts';
-import { isResponse } from '../../jsonrpc/messages.ts';
-import type { Message } from '../../jsonrpc/messages.ts';
+import { isResponse, type Message } from '../../jsonrpc/messages.ts';
 import type { Route } from '../../jsonrpc/transport.ts';
-import { findRevision } from '../../protocol/revisions.ts';
-import type { Revision } from '../../protocol/revisions.ts';
+import { findRevision, type Revision } from '../../protocol/revisions.ts';
 import type { Caller, Session, SessionState, Topic } from '../../protocol/server-seam.ts';
 import type { SessionFields } from '../../store/contract.ts';
 import type { Reply } from '../http/server-reply.ts';

@@ -7,11 +7,9 @@ import type { Request } from '../../jsonrpc/messages.ts';
 import { readEnvelope } from '../../protocol/envelope.ts';
 import { HEADER_MISMATCH } from '../../protocol/meta.ts';
 import { METHODS } from '../../protocol/methods.ts';
-import { mirroredValue } from '../../protocol/mirrored.ts';
-import type { MirroredParameter } from '../../protocol/mirrored.ts';
+import { mirroredValue, type MirroredParameter } from '../../protocol/mirrored.ts';
 import { decodeMirrored } from '../../wire/header-values.ts';
-import { Refusal } from '../http/server-reply.ts';
-import type { Reply } from '../http/server-reply.ts';
+import { Refusal, type Reply } from '../http/server-reply.ts';
 
 const DECIMAL = /^-?\d+(\.\d+)?$/;
 

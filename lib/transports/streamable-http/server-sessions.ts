@@ -10,21 +10,14 @@
  */
 import { randomUUID } from 'node:crypto';
 import { answer, Incoming } from '../../jsonrpc/dispatcher.ts';
-import { isRequest, isResponse } from '../../jsonrpc/messages.ts';
-import type { Message, Request, Response } from '../../jsonrpc/messages.ts';
-import { findRevision } from '../../protocol/revisions.ts';
-import type { Revision } from '../../protocol/revisions.ts';
-import { storeFailed } from '../../protocol/server-seam.ts';
-import type { Caller } from '../../protocol/server-seam.ts';
+import { isRequest, isResponse, type Message, type Request, type Response } from '../../jsonrpc/messages.ts';
+import { findRevision, type Revision } from '../../protocol/revisions.ts';
+import { storeFailed, type Caller } from '../../protocol/server-seam.ts';
 import type { SessionFields, Stop } from '../../store/contract.ts';
-import { answerFrame, messagesIn } from '../server-frames.ts';
-import type { Batch, Deliver } from '../server-frames.ts';
-import { Refusal } from '../http/server-reply.ts';
-import type { Reply } from '../http/server-reply.ts';
-import { newSessionId, tooManySessions } from '../http/server-site.ts';
-import type { Site } from '../http/server-site.ts';
-import { ActiveSession, NO_ROUTE } from './server-active-session.ts';
-import type { Notice } from './server-active-session.ts';
+import { answerFrame, messagesIn, type Batch, type Deliver } from '../server-frames.ts';
+import { Refusal, type Reply } from '../http/server-reply.ts';
+import { newSessionId, tooManySessions, type Site } from '../http/server-site.ts';
+import { ActiveSession, NO_ROUTE, type Notice } from './server-active-session.ts';
 import { followStream, ResumableAnswer } from './server-streams.ts';
 
 const NOTICES = 'notices';

@@ -10,15 +10,13 @@
  */
 import { answer, Incoming } from '../../jsonrpc/dispatcher.ts';
 import { errorResponse, McpwireError, METHOD_NOT_FOUND } from '../../jsonrpc/errors.ts';
-import { isRequest } from '../../jsonrpc/messages.ts';
-import type { Message, Request, Response } from '../../jsonrpc/messages.ts';
+import { isRequest, type Message, type Request, type Response } from '../../jsonrpc/messages.ts';
 import type { Route } from '../../jsonrpc/transport.ts';
 import { MISSING_CAPABILITY, UNSUPPORTED_VERSION } from '../../protocol/meta.ts';
 import type { Revision } from '../../protocol/revisions.ts';
 import type { Caller } from '../../protocol/server-seam.ts';
 import { formatEvent } from '../../wire/sse-writer.ts';
-import { answerFrame } from '../server-frames.ts';
-import type { Batch, Deliver } from '../server-frames.ts';
+import { answerFrame, type Batch, type Deliver } from '../server-frames.ts';
 import type { Reply } from '../http/server-reply.ts';
 import type { Site } from '../http/server-site.ts';
 

@@ -17,13 +17,11 @@ import { errorResponse, McpwireError } from '../../jsonrpc/errors.ts';
 import type { Id, Notification, Request, Response } from '../../jsonrpc/messages.ts';
 import type { Cancel, Route } from '../../jsonrpc/transport.ts';
 import { storeFailed } from '../../protocol/server-seam.ts';
-import { STANDING_STREAM } from '../../store/contract.ts';
-import type { Follower, LoggedEvent, Stop } from '../../store/contract.ts';
+import { STANDING_STREAM, type Follower, type LoggedEvent, type Stop } from '../../store/contract.ts';
 import { SSE_TYPE } from '../../wire/header-values.ts';
 import { formatEvent } from '../../wire/sse-writer.ts';
 import { cancellation } from '../channel.ts';
-import { Refusal } from '../http/server-reply.ts';
-import type { Reply } from '../http/server-reply.ts';
+import { Refusal, type Reply } from '../http/server-reply.ts';
 import { encodeAnswer } from '../server-frames.ts';
 import type { ActiveSession } from './server-active-session.ts';
 

@@ -8,16 +8,13 @@
  * This file reads a request and decides whose it is. A modern one stands alone (server-stateless.ts). A legacy one
  * belongs to a session (server-sessions.ts), unless the server keeps none.
  */
-import { isRequest, isResponse } from '../../jsonrpc/messages.ts';
-import type { Message } from '../../jsonrpc/messages.ts';
+import { isRequest, isResponse, type Message } from '../../jsonrpc/messages.ts';
 import { isModern, unsupportedVersion } from '../../protocol/envelope.ts';
-import { findRevision, HEADERLESS_REVISION } from '../../protocol/revisions.ts';
-import type { Revision } from '../../protocol/revisions.ts';
+import { findRevision, HEADERLESS_REVISION, type Revision } from '../../protocol/revisions.ts';
 import { JSON_TYPE, SSE_TYPE } from '../../wire/header-values.ts';
 import { Malformed, messagesIn, parseFrame, unwantedBatch } from '../server-frames.ts';
 import { accepts, readBody } from '../http/server-body.ts';
-import { Refusal } from '../http/server-reply.ts';
-import type { Reply } from '../http/server-reply.ts';
+import { Refusal, type Reply } from '../http/server-reply.ts';
 import type { Site, Visit } from '../http/server-site.ts';
 import { checkModernRequest } from './server-headers.ts';
 import { Sessions } from './server-sessions.ts';

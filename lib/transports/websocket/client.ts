@@ -15,12 +15,11 @@ import { MAX_TIMER_MS } from '../../protocol/backoff.ts';
 import { describeUrl } from '../../wire/redaction.ts';
 import type { Duplex } from '../channel.ts';
 import { clientChannel, tooLarge } from '../client-channel.ts';
-import type { Access } from '../http/access.ts';
+import type { Access } from '../http/client-access.ts';
 import { proxyFor } from '../http/agent.ts';
-import { networkFailure, refusal } from '../http/answer.ts';
-import type { Answer } from '../http/answer.ts';
-import { assumeSubprotocol } from '../leniency.ts';
-import type { Link } from '../link.ts';
+import { networkFailure, refusal, type Answer } from '../http/client-answer.ts';
+import { assumeSubprotocol } from '../client-leniency.ts';
+import type { Link } from '../client-link.ts';
 import { Outbox } from '../outbox.ts';
 
 const SUBPROTOCOL = 'mcp';

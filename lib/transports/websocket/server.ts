@@ -12,8 +12,7 @@ import type { Socket } from 'node:net';
 import type { WebSocket, WebSocketServer } from 'ws';
 import type { Principal } from '../../protocol/principal.ts';
 import { BoundedOutbox } from '../server-backlog.ts';
-import { hasLapsed } from '../http/server-reply.ts';
-import type { Reply } from '../http/server-reply.ts';
+import { hasLapsed, type Reply } from '../http/server-reply.ts';
 import type { Site } from '../http/server-site.ts';
 
 const GOING_AWAY = 1001;

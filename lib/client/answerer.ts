@@ -3,14 +3,13 @@
  * an `input_required` result; both come here.
  */
 import { INVALID_PARAMS, METHOD_NOT_FOUND, RpcError } from '../jsonrpc/errors.ts';
-import { isObject } from '../jsonrpc/messages.ts';
-import type { JsonObject } from '../jsonrpc/messages.ts';
+import { isObject, type JsonObject } from '../jsonrpc/messages.ts';
 import type { ClientCapabilities, ElicitRequest, ElicitResult, SampleRequest } from '../protocol/types.ts';
 import type { Clock } from './clock.ts';
 import type { AskContext } from './options.ts';
 import type { Settings } from './settings.ts';
 
-export class Questions {
+export class Answerer {
   /** What we declare: only what can be answered. */
   readonly capabilities: ClientCapabilities;
   readonly #settings: Settings;

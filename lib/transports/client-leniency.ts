@@ -7,7 +7,7 @@ import { INTERNAL_ERROR, INVALID_PARAMS, McpwireError, METHOD_NOT_FOUND } from '
 import { faultIn, isId, isObject, isResponse } from '../jsonrpc/messages.ts';
 import type { ErrorResponse, Id, JsonObject, Message, Response } from '../jsonrpc/messages.ts';
 import type { Head } from './http/send.ts';
-import type { Link } from './link.ts';
+import type { Link } from './client-link.ts';
 
 /** The messages in a line, frame, body or event. Banners and logs are skipped. */
 export function readMessages(text: string, link: Link): Message[] {

@@ -8,12 +8,10 @@ import { validateHeaderName, validateHeaderValue } from 'node:http';
 import { unescape } from 'node:querystring';
 import { McpwireError, messageOf } from '../../jsonrpc/errors.ts';
 import type { Secrets } from '../../wire/redaction.ts';
-import { blamesSession } from '../leniency.ts';
-import { createAgent } from './agent.ts';
-import type { Agent, TlsOptions } from './agent.ts';
+import { blamesSession } from '../client-leniency.ts';
+import { createAgent, type Agent, type TlsOptions } from './agent.ts';
 import type { AuthProvider, Authorizer } from './auth-provider.ts';
-import { sameOriginRedirect } from './answer.ts';
-import type { Answer } from './answer.ts';
+import { sameOriginRedirect, type Answer } from './client-answer.ts';
 
 type Headers = Record<string, string>;
 /** An object, or the pairs of a `Headers` or a `Map`. */

@@ -1,19 +1,15 @@
 /** One request of an HTTP client end: admitted by `Access`, shown to `observe`, and read within the size limit. */
-import { McpwireError } from '../../jsonrpc/errors.ts';
-import type { Outcome } from '../../jsonrpc/errors.ts';
+import { McpwireError, type Outcome } from '../../jsonrpc/errors.ts';
 import { mediaType, SSE_TYPE } from '../../wire/header-values.ts';
 import { describeUrl } from '../../wire/redaction.ts';
-import { sseReader } from '../../wire/sse-reader.ts';
-import type { SseEvent } from '../../wire/sse-reader.ts';
+import { sseReader, type SseEvent } from '../../wire/sse-reader.ts';
 import { tooLarge } from '../client-channel.ts';
-import { responseIn } from '../leniency.ts';
-import type { Link } from '../link.ts';
-import type { Access } from './access.ts';
+import { responseIn } from '../client-leniency.ts';
+import type { Link } from '../client-link.ts';
+import type { Access } from './client-access.ts';
 import type { Agent } from './agent.ts';
-import { networkFailure, succeeded } from './answer.ts';
-import type { Answer } from './answer.ts';
-import { send } from './send.ts';
-import type { Head, HttpRequest, Receiver, Sending } from './send.ts';
+import { networkFailure, succeeded, type Answer } from './client-answer.ts';
+import { send, type Head, type HttpRequest, type Receiver, type Sending } from './send.ts';
 
 /** What the exchanges of one transport share. */
 export interface HttpContext {

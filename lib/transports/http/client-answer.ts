@@ -1,10 +1,9 @@
 /** What a server said to one HTTP request, and the error that says so when it was not what MCP needs. */
-import { McpwireError } from '../../jsonrpc/errors.ts';
-import type { ErrorCode, Outcome } from '../../jsonrpc/errors.ts';
+import { McpwireError, type McpwireErrorCode, type Outcome } from '../../jsonrpc/errors.ts';
 import { firstValue, JSON_TYPE, mediaType, retryAfterMs } from '../../wire/header-values.ts';
 import { describeUrl } from '../../wire/redaction.ts';
-import { errorInBody, responseIn } from '../leniency.ts';
-import type { Link } from '../link.ts';
+import { errorInBody, responseIn } from '../client-leniency.ts';
+import type { Link } from '../client-link.ts';
 import { describeNetworkError } from './agent.ts';
 import type { Head } from './send.ts';
 
@@ -43,11 +42,11 @@ export function refusal(answer: Answer, link: Link, code = codeFor(answer), rema
 }
 
 /** Some servers put a request's own result or error under a 400 or 404, after running it. */
-function answered({ status, body = '' }: Answer, code: ErrorCode): boolean {
+function answered({ status, body = '' }: Answer, code: McpwireErrorCode): boolean {
   return code === 'HTTP_STATUS' && [400, 404, 422].includes(status) && typeof responseIn(body)?.id === 'number';
 }
 
-function codeFor(answer: Answer): ErrorCode {
+function codeFor(answer: Answer): McpwireErrorCode {
   if (succeeded(answer)) return 'NOT_MCP';
   const challenged = answer.status === 403 && answer.headers['www-authenticate'] !== undefined;
   return answer.status === 401 || challenged ? 'UNAUTHORIZED' : 'HTTP_STATUS';
