@@ -1,6 +1,6 @@
 /**
  * Every fault in the meaning of a server's messages that the client forgives. Faults in framing and HTTP are forgiven
- * in `transports/client-leniency.ts`, and the ways to fumble `server/discover` are the subject of `handshake.ts`.
+ * in `transports/client-leniency.ts`, and the ways to fumble `server/discover` are the subject of `probe.ts`.
  */
 import { METHOD_NOT_FOUND, RpcError } from '../jsonrpc/errors.ts';
 import { isObject, type Id, type JsonObject } from '../jsonrpc/messages.ts';
