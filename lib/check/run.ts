@@ -126,6 +126,8 @@ export class Run {
     }
     await this.#probe(visit, 'shared');
     await visit.leave();
+    // A server that can hold only one session in its life is gone from here, through no probe's doing.
+    this.#lastStep = `its first session at ${visit.revision} ended`;
   }
 
   async #probe(visit: Visit, stage: 'shared' | 'apart' | 'hazard'): Promise<void> {

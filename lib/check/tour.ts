@@ -128,9 +128,12 @@ async function callNamed(visit: Visit, session: Session, meta: Json): Promise<vo
   }
 }
 
+/** The value of a prompt's required argument. It serves as text, as a number and as an id. */
+export const PLACEHOLDER = '1';
+
 export function promptParams({ name, arguments: declared }: Json): Json {
   const required = objectsIn(declared).filter((argument) => argument.required);
-  return { name, arguments: Object.fromEntries(texts(required, 'name').map((argument) => [argument, '1'])) };
+  return { name, arguments: Object.fromEntries(texts(required, 'name').map((argument) => [argument, PLACEHOLDER])) };
 }
 
 export function callTool(visit: Visit, session: Session, call: ToolCall, variation: Variation = {}): Promise<Exchange> {

@@ -131,6 +131,15 @@ t.test('a rule fails only under a revision in which it is a MUST', async (t) => 
   );
 });
 
+t.test('an argument that the checker made up is not held against the prompt that repeats it', async (t) => {
+  const mutate = ({ of, result, request }) => {
+    if (of !== 'prompts/get' || !result) return;
+    const { who } = request.params.arguments;
+    result.messages[0].content = { type: 'resource', resource: { uri: who, blob: who } };
+  };
+  t.same(idsWith(await checkFixture({ ...LATEST, mutate }), 'fail', 'warn'), []);
+});
+
 t.test('the transport is found behind a bare host, a misleading path, a redirect and a rate limit', async (t) => {
   const moves = { '/events': '/sse', '/old': '/mcp' };
   let limited = false;

@@ -1,10 +1,12 @@
 /** Resources, and the content that tools and prompts share with them. */
+import type { Message } from '../drivers/exchange.ts';
 import { doubtful, every, expect, expectCode, heard, notApplicable } from '../finding.ts';
 import { show } from '../json.ts';
 import { LEGACY, since } from '../revisions.ts';
 import type { Revision } from '../revisions.ts';
 import { section } from '../rule.ts';
 import { conform, readResult, resourceList, templateList, updatedParams } from '../schema.ts';
+import { PLACEHOLDER } from '../tour.ts';
 import type { Part } from '../traffic.ts';
 import { ABSENT } from '../visit.ts';
 import type { Visit } from '../visit.ts';
@@ -77,7 +79,7 @@ export const resources = section({ spec: 'server/resources#resource' }, [
       const links = traffic.content.filter(({ value }) => value.type === 'resource_link');
       const all = [...traffic.entries('resources/list', 'resources'), ...traffic.resourceContents, ...links];
       return every(all, 'The server named no resource.', ({ value: { uri }, proof }) => {
-        if (typeof uri !== 'string') return undefined;
+        if (typeof uri !== 'string' || isOurOwn(uri, proof)) return undefined;
         if (!SCHEME.test(uri) || NOT_IN_URI.test(uri)) return `A URI is ${show(uri)}`;
         return (
           /[^\0-\x7f]/.test(uri) && doubtful(`A URI has characters that should be percent-encoded: ${show(uri)}`, proof)
@@ -146,6 +148,7 @@ export const resources = section({ spec: 'server/resources#resource' }, [
       const payloadOf = ({ value }: Part): unknown => ('type' in value ? value.data : value.blob);
       const binary = [...media, ...traffic.resourceContents].filter((part) => typeof payloadOf(part) === 'string');
       return every(binary, 'The server sent no binary data.', (part) => {
+        if (isOurOwn(payloadOf(part) as string, part.proof)) return undefined;
         // Line breaks and missing padding are read by every decoder.
         const digits = (payloadOf(part) as string).replace(/[\r\n]/g, '').replace(/={1,2}$/, '');
         return (/[^A-Za-z\d+/]/.test(digits) || digits.length % 4 === 1) && `The data is ${show(payloadOf(part))}`;
@@ -167,6 +170,11 @@ export const resources = section({ spec: 'server/resources#resource' }, [
       }),
   },
 ]);
+
+/** A prompt may put its argument where a URI or data belongs, and the checker made that argument up. */
+function isOurOwn(text: string, { exchange }: Message): boolean {
+  return exchange?.method === 'prompts/get' && text.startsWith(PLACEHOLDER);
+}
 
 /** In a scheme of its own, so that it matches none of the server's templates and names no file or host. */
 function absentUri({ subject }: Visit): string {
