@@ -1,4 +1,7 @@
-/** The commands are the files in `commands/`, so adding one changes no other file. */
+/**
+ * The commands are the files in `commands/`, so adding one changes no other file. Each exports `command`: inside a
+ * default export, TypeScript 6 does not rewrite the `.ts` of a dynamic import.
+ */
 import { readdirSync } from 'node:fs';
 import type { Command } from './command.ts';
 
@@ -11,6 +14,6 @@ export function commandNames(): string[] {
 }
 
 export async function loadCommand(name: string): Promise<Command> {
-  const file = (await import(new URL(`${name}.js`, FOLDER).href)) as { default: Command };
-  return file.default;
+  const file = (await import(new URL(`${name}.js`, FOLDER).href)) as { command: Command };
+  return file.command;
 }

@@ -1,6 +1,6 @@
 // The shape of lib/: who may import whom, and what importing an entry loads.
 import { execFileSync } from 'node:child_process';
-import { readdirSync, readFileSync } from 'node:fs';
+import { existsSync, readdirSync, readFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import t from 'tap';
 import { MCPWIRE } from '../../dist/version.js';
@@ -50,6 +50,20 @@ t.test('each folder of lib imports only in its own directions', async (t) => {
   });
   t.ok(files.length > 100);
   t.same(breaches, []);
+});
+
+t.test('every import in the build leads to a file, also those that are made on first use', async (t) => {
+  const built = readdirSync('dist', { recursive: true }).filter((file) => file.endsWith('.js'));
+  const imported = built.flatMap((file) =>
+    [...readFileSync(join('dist', file), 'utf8').matchAll(/(?:from |import\()["'](\.[^"']+)/g)].map(([, specifier]) =>
+      join('dist', dirname(file), specifier),
+    ),
+  );
+  t.ok(imported.length > built.length);
+  t.same(
+    imported.filter((path) => !existsSync(path)),
+    [],
+  );
 });
 
 const manifest = JSON.parse(readFileSync('package.json', 'utf8'));

@@ -15,7 +15,7 @@ type Arguments = Record<string, unknown>;
 
 const BAR_WIDTH = 20;
 
-export default defineCommand({
+export const command = defineCommand({
   summary: 'Call a tool',
   usage: ['<target> <tool> [JSON | key=value …]'],
   details:

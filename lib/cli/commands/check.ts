@@ -29,7 +29,7 @@ type CheckInvocation = Invocation<typeof FLAGS>;
 const FORMATS = ['html', 'junit', 'tap'] as const;
 const STDOUT = '-';
 
-export default defineCommand({
+export const command = defineCommand({
   summary: 'Report which rules of the specification a server breaks',
   usage: ['<target>', '--list'],
   details:

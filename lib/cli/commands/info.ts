@@ -5,7 +5,7 @@ import { withClient } from '../connection.ts';
 import { TARGET_FLAGS } from '../target.ts';
 import type { Output } from '../terminal.ts';
 
-export default defineCommand({
+export const command = defineCommand({
   summary: 'Show the transport, revision and capabilities of a server',
   usage: ['<target>', '--config FILE'],
   details: 'With a config file and no name, it tries every server in the file and shows a table of them.',

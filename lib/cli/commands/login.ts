@@ -31,7 +31,7 @@ const FLAGS = {
 
 type LoginInvocation = Invocation<typeof FLAGS>;
 
-export default defineCommand({
+export const command = defineCommand({
   summary: 'Log in to a server with OAuth',
   usage: ['<target>'],
   details:

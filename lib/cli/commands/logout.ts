@@ -5,7 +5,7 @@ import { quoteUrl } from '../../auth/urls.ts';
 import { defineCommand, EXIT, UsageError } from '../command.ts';
 import { resolveTarget, TARGET_FLAGS } from '../target.ts';
 
-export default defineCommand({
+export const command = defineCommand({
   summary: 'Forget a login, and revoke its token',
   usage: ['<target>'],
   examples: ['logout https://example.com/mcp'],

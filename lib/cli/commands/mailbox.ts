@@ -26,7 +26,7 @@ const ACTIONS = new Map<string, Action>([
   ['list', list],
 ]);
 
-export default defineCommand({
+export const command = defineCommand({
   summary: 'Serve a mailbox through which agents message each other',
   usage: ['[--port P] [--host H]', 'add NAME', 'revoke NAME', 'list'],
   details:

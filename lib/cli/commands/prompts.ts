@@ -5,7 +5,7 @@ import { withClient } from '../connection.ts';
 import { printList, summaryOf } from '../content.ts';
 import { TARGET_FLAGS } from '../target.ts';
 
-export default defineCommand({
+export const command = defineCommand({
   summary: 'List the prompts',
   usage: ['<target>'],
   operands: [1, 1],

@@ -6,7 +6,7 @@ import { withClient } from '../connection.ts';
 import { formatBytes, printResource } from '../content.ts';
 import { TARGET_FLAGS } from '../target.ts';
 
-export default defineCommand({
+export const command = defineCommand({
   summary: 'Read a resource',
   usage: ['<target> <uri>'],
   examples: ['read https://example.com/mcp file:///notes.md', 'read https://example.com/mcp logo://main -o logo.png'],

@@ -5,7 +5,7 @@ import { withClient } from '../connection.ts';
 import { printList, summaryOf } from '../content.ts';
 import { TARGET_FLAGS } from '../target.ts';
 
-export default defineCommand({
+export const command = defineCommand({
   summary: 'List the resources and their templates',
   usage: ['<target>'],
   details: 'With --json the result is the list of resources, or with --templates that of the templates.',

@@ -14,7 +14,7 @@ const HINTS = {
   openWorldHint: 'open-world',
 };
 
-export default defineCommand({
+export const command = defineCommand({
   summary: "List the tools, or show one tool's arguments",
   usage: ['<target> [tool]'],
   examples: ['tools "npx -y @modelcontextprotocol/server-memory"', 'tools https://example.com/mcp search'],

@@ -17,7 +17,7 @@ interface Notification {
 const METHOD_WIDTH = 'resources/list_changed'.length;
 const LEVEL_STYLES: Style[] = ['dim', 'green', 'green', 'yellow', 'red', 'red', 'red', 'red'];
 
-export default defineCommand({
+export const command = defineCommand({
   summary: 'Print notifications until interrupted',
   usage: ['<target> [uri …]'],
   details: 'Each URI is a resource to subscribe to. With --json, each notification is one line of JSON.',
