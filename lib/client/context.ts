@@ -1,6 +1,7 @@
 /** What the parts of one client share, for as long as the client lives and across its connections. */
 import { EventEmitter, setMaxListeners } from 'node:events';
 import { McpwireError, messageOf, restate, RpcError, type Outcome } from '../jsonrpc/errors.ts';
+import { InFlight } from '../jsonrpc/in-flight.ts';
 import type { Notification } from '../jsonrpc/messages.ts';
 import type { LogLevel, Progress } from '../protocol/types.ts';
 import { Secrets } from '../wire/redaction.ts';
@@ -29,7 +30,7 @@ export class Context {
   readonly signals = new EventEmitter<Signals>();
   readonly answerer: Answerer;
   /** Who is told of progress, by token. */
-  readonly progress = new Map<number, { progressed(progress: Progress): void }>();
+  readonly progress = new InFlight<number, { progressed(progress: Progress): void }>();
   /** Aborted when the client closes. */
   readonly lifetime = new AbortController();
   /** The target, as errors may show it. */

@@ -6,6 +6,7 @@
  */
 import { errorResponse, INTERNAL_ERROR, INVALID_REQUEST, McpwireError, messageOf, RpcError } from './errors.ts';
 import type { Outcome } from './errors.ts';
+import { InFlight } from './in-flight.ts';
 import { isRequest, isResponse } from './messages.ts';
 import type { Id, JsonObject, Message, Notification, Request, Response } from './messages.ts';
 import type { Arrival, Cancel, Route } from './transport.ts';
@@ -79,8 +80,8 @@ interface Pending {
 
 export class Dispatcher<A extends Arrival = Arrival> {
   readonly #options: DispatcherOptions<A>;
-  readonly #ours = new Map<Id, Pending>();
-  readonly #theirs = new Map<Id, Incoming<A>>();
+  readonly #ours = new InFlight<Id, Pending>();
+  readonly #theirs = new InFlight<Id, Incoming<A>>();
   #lastId = 0;
   #closed = false;
 
@@ -99,7 +100,7 @@ export class Dispatcher<A extends Arrival = Arrival> {
   }
 
   awaits(id: Id): boolean {
-    return this.#ours.has(id);
+    return this.#ours.get(id) !== undefined;
   }
 
   call(route: Route, method: string, params?: JsonObject, mirrored?: Record<string, string>): Call {
@@ -172,7 +173,7 @@ export class Dispatcher<A extends Arrival = Arrival> {
   async #answer(request: Request, arrival: A): Promise<Response | undefined> {
     const { id } = request;
     const { maxInFlight, onRequest } = this.#options;
-    if (this.#theirs.has(id)) {
+    if (this.#theirs.get(id)) {
       return errorResponse(id, new RpcError(INVALID_REQUEST, `The id ${JSON.stringify(id)} is already in flight.`));
     }
     if (this.#theirs.size >= maxInFlight) {
