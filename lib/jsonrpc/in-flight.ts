@@ -38,3 +38,9 @@ export class InFlight<K, V> {
     return [...this.#entries.values()];
   }
 }
+
+export class InFlightSet<V> extends InFlight<V, V> {
+  add(value: V): void {
+    this.set(value, value);
+  }
+}

@@ -4,6 +4,7 @@
  * One clock serves every reply and socket. Keep-alives, silent calls and lapsed tokens need no more precision than a
  * quarter of a second, and so a request needs no timer, and a revocation no listener.
  */
+import { InFlightSet } from '../../jsonrpc/in-flight.ts';
 import { isRequest, type Message } from '../../jsonrpc/messages.ts';
 import { SHUTTING_DOWN, unavailable, type Service } from '../../protocol/server-seam.ts';
 import type { Limits } from '../../protocol/server-limits.ts';
@@ -26,7 +27,7 @@ export class Site implements Host {
   readonly service: Service;
   readonly store: Store;
   readonly limits: Limits;
-  readonly replies = new Set<Reply>();
+  readonly replies = new InFlightSet<Reply>();
   /** Called on every tick. */
   readonly chores = new Set<(now: number) => void>();
   /** Those that came by POST. A channel has its own. */
@@ -77,22 +78,23 @@ export class Site implements Host {
     for (const channel of this.#channels) channel.drain();
     await whileBusy(() => this.#busy(), this.limits.shutdownMs);
 
-    for (const reply of this.replies) reply.whenAbandoned?.('The server shut down before the request finished.');
+    for (const reply of this.replies.values())
+      reply.whenAbandoned?.('The server shut down before the request finished.');
     const closed = Promise.all([...this.#channels].map((channel) => channel.close()));
-    await whileBusy(() => [...this.replies].some((reply) => isPost(reply) && !reply.gone), TICK_MS);
-    for (const reply of this.replies) reply.cut();
+    await whileBusy(() => this.replies.values().some((reply) => isPost(reply) && !reply.gone), TICK_MS);
+    for (const reply of this.replies.values()) reply.cut();
     await closed;
     clearInterval(this.#clock);
   }
 
   #busy(): boolean {
     const working = (reply: Reply): boolean => isPost(reply) || (!reply.gone && reply.response.writableLength > 0);
-    return [...this.replies].some(working) || [...this.#channels].some(({ busy }) => busy);
+    return this.replies.values().some(working) || [...this.#channels].some(({ busy }) => busy);
   }
 
   #tick(): void {
     const now = performance.now();
-    for (const reply of this.replies) reply.tick(now);
+    for (const reply of this.replies.values()) reply.tick(now);
     for (const chore of this.chores) chore(now);
   }
 }

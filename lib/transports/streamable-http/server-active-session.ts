@@ -2,6 +2,7 @@
 import { randomUUID } from 'node:crypto';
 import { Dispatcher } from '../../jsonrpc/dispatcher.ts';
 import { McpwireError } from '../../jsonrpc/errors.ts';
+import { InFlightSet } from '../../jsonrpc/in-flight.ts';
 import { isResponse, type Message } from '../../jsonrpc/messages.ts';
 import type { Route } from '../../jsonrpc/transport.ts';
 import { findRevision, type Revision } from '../../protocol/revisions.ts';
@@ -28,7 +29,7 @@ export class ActiveSession implements Session {
   readonly site: Site;
   readonly id: string;
   readonly dispatcher: Dispatcher<Caller>;
-  readonly replies = new Set<Reply>();
+  readonly replies = new InFlightSet<Reply>();
   /** By stream, the connection here that carries it. */
   readonly carriers = new Map<string, Reply>();
   state: StoredState = {};
@@ -104,7 +105,7 @@ export class ActiveSession implements Session {
 
   #end(): void {
     const reason = 'The session ended before the request finished.';
-    for (const reply of this.replies) reply.whenAbandoned?.(reason);
+    for (const reply of this.replies.values()) reply.whenAbandoned?.(reason);
     this.dispatcher.close(new McpwireError('SESSION_LOST', reason));
   }
 }

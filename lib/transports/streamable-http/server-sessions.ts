@@ -30,7 +30,7 @@ export class Sessions {
 
   constructor(site: Site) {
     this.#site = site;
-    site.chores.add((now) => this.#active.forEach((session) => session.tick(now)));
+    site.chores.add((now) => this.#tick(now));
   }
 
   async post(reply: Reply, frame: Message | Batch): Promise<void> {
@@ -49,7 +49,7 @@ export class Sessions {
       if (ids.length === 0 && response === undefined) reply.empty(202);
       else await route.finish(response);
     } finally {
-      this.#leave(session, reply);
+      session.replies.delete(reply);
     }
   }
 
@@ -60,7 +60,7 @@ export class Sessions {
     try {
       await followStream(session, reply, lastEventId, (stream) => this.#tell(session.id, { resumed: stream }));
     } finally {
-      this.#leave(session, reply);
+      session.replies.delete(reply);
     }
   }
 
@@ -119,9 +119,12 @@ export class Sessions {
     return session;
   }
 
-  #leave(session: ActiveSession, reply: Reply): void {
-    session.replies.delete(reply);
-    if (session.replies.size === 0) this.#active.delete(session.id);
+  /** An idle session is let go here, not after each call: deleting and setting one key again and again slows a large Map. */
+  #tick(now: number): void {
+    for (const session of this.#active.values()) {
+      if (session.replies.size === 0) this.#active.delete(session.id);
+      else session.tick(now);
+    }
   }
 
   /** Tells every replica, this one first. */
