@@ -58,7 +58,7 @@ t.test(
     t.match(await receive({ id: 1, method: 'a' }), { error: { code: -32600 } });
     t.match(await receive({ id: 3, method: 'a' }), { error: { message: /maxInFlight/ } });
     subject.close(new Error('closed'));
-    t.same(await Promise.all(running), [undefined, undefined]);
+    for (const response of running) t.equal(await response, undefined);
   },
 );
 

@@ -73,7 +73,8 @@ const present = new Set([
   ...JSON.parse(mcpwire('check', '--list', '--json')).map(({ id }) => `check ${id}`),
 ]);
 const read = () => new Set(readFileSync(RECORD, 'utf8').split('\n').filter(Boolean));
-if (process.env.RECORD) writeFileSync(RECORD, `${[...new Set([...read(), ...present])].sort().join('\n')}\n`);
+if (process.env.RECORD)
+  writeFileSync(RECORD, `${[...new Set([...read(), ...present])].sort((a, b) => (a < b ? -1 : 1)).join('\n')}\n`);
 const recorded = read();
 const missingFrom = (set, lines) => [...lines].filter((line) => !set.has(line));
 

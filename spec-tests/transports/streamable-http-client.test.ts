@@ -76,7 +76,8 @@ t.test('a server need not have a standing stream', async (t) => {
     const peer = await scripted(t, (turn) => {
       if (turn.is('tools/call')) turn.stream('id: 1\ndata:\n\n').end();
       else if (turn.headers['last-event-id']) turn.reply(text(peer.saw('tools/call')[0].message, 'resumed'), log(1));
-      else if (turn.is('GET')) status ? turn.respond(status, 'No session') : turn.hold();
+      else if (turn.is('GET') && status) turn.respond(status, 'No session');
+      else if (turn.is('GET')) turn.hold();
     });
     const mcp = await open(t, peer.url);
     t.same([await mcp.echo(), mcp.states, peer.saw('GET').length], ['resumed', [], 2], `after ${status}`);
@@ -200,7 +201,8 @@ t.test('the caller is told when the standing stream could not be resumed', async
   for (const first of ['', event(log(1), 'too-old')]) {
     const peer = await scripted(t, (turn) => {
       if (turn.headers['last-event-id']) turn.respond(410, 'Those events are gone.');
-      else if (turn.is('GET')) turn.nth === 1 ? turn.stream(first).end() : turn.stream();
+      else if (turn.is('GET') && turn.nth === 1) turn.stream(first).end();
+      else if (turn.is('GET')) turn.stream();
     });
     const mcp = await open(t, peer.url);
     await next(mcp, 'warning', ({ code }) => code === 'NOTIFICATIONS_MISSED');
