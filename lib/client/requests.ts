@@ -49,12 +49,13 @@ export class Requests {
         try {
           return await attempt(era, operation);
         } catch (error) {
-          if (!isConnectionFailure(error)) throw error;
+          if (!isConnectionFailure(error) && !brokeBehindGateway(error)) throw error;
           const unsent = error.outcome === 'unsent';
           const harmless = options?.idempotent || METHODS.get(method)?.repeatable;
           // A server that forgets even a new session will forget the next.
           const hopeless = sendings === MAX_SENDINGS || (error.code === 'SESSION_LOST' && last?.code === error.code);
-          if (unsent || error.code === 'SESSION_LOST') supervisor.broken(era.connection, error);
+          if ((unsent && isConnectionFailure(error)) || error.code === 'SESSION_LOST')
+            supervisor.broken(era.connection, error);
           if (!unsent) operation.mayHaveRun = true;
           if (hopeless || !(unsent || harmless) || !this.#context.settings.backoff) throw error;
           last = error;
@@ -85,6 +86,11 @@ export class Requests {
       throw new McpwireError(code, message + waited, { outcome: 'unsent', status, retryAfterMs, cause });
     }
   }
+}
+
+/** A 502 is how a broken connection looks from in front of a balancer. Ours to the balancer is sound. */
+function brokeBehindGateway(error: unknown): error is McpwireError {
+  return error instanceof McpwireError && error.status === 502 && !error.retryAfterMs;
 }
 
 export function isConnectionFailure(error: unknown): error is McpwireError {

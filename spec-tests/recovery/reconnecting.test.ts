@@ -175,3 +175,26 @@ t.test('a subscription that the server does not honour is an error', async (t) =
   const peer = await scripted(t, (turn) => turn.is('subscriptions/listen') && bare(turn), { revision: MODERN });
   await t.rejects((await open(t, peer.url)).subscribe('note://a'), { code: 'UNSUPPORTED' });
 });
+
+for (const [transport, revision] of [
+  ['streamable-http', '2025-11-25'],
+  ['streamable-http', MODERN],
+  ['sse', '2024-11-05'],
+]) {
+  t.test(
+    `a gateway's 502 counts as a broken connection for that request alone: ${transport}, ${revision}`,
+    async (t) => {
+      const script = (turn) => {
+        if ((turn.is('tools/list') && turn.nth === 1) || (turn.is('tools/call') && turn.nth % 2 === 1))
+          turn.respond(502);
+      };
+      const peer = await scripted(t, script, { revision });
+      const mcp = await open(t, peer.urls[transport]);
+      mcp.on('state', (state) => state === 'reconnecting' && t.fail('the connection was replaced'));
+      t.equal(await mcp.echo('twice', { idempotent: true }), 'twice');
+      t.same(await mcp.listTools(), [ECHO]);
+      await t.rejects(mcp.echo('once'), { code: 'HTTP_STATUS', status: 502, outcome: 'unknown' });
+      t.equal(peer.saw('tools/call').length, 3);
+    },
+  );
+}
