@@ -6,6 +6,7 @@
  * An entry with no revision stands for all. Fields of the user's own, such as `reason`, are kept when it is rewritten.
  */
 import { McpwireError, messageOf } from '../jsonrpc/errors.ts';
+import { CHECKS } from './catalog.ts';
 import { at } from './json.ts';
 import type { Report } from './report.ts';
 import { covers, summarize } from './summary.ts';
@@ -32,6 +33,10 @@ export function parseBaseline(bytes: Uint8Array, path: string): KnownFailure[] {
   );
   if (bad !== -1) throw invalid(`needs a string for the id, and for any revision, in known[${bad}].`);
   return (known as KnownFailure[]).map((entry) => ({ ...entry, revision: entry.revision ?? undefined }));
+}
+
+export function misnamed(known: readonly KnownFailure[]): string[] {
+  return known.map(({ id }) => id).filter((id) => !CHECKS.some((check) => check.id === id));
 }
 
 /** The entries whose check now passes. One that this run did not judge is not among them. */

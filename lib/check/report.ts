@@ -33,5 +33,5 @@ export interface Report {
   revisions: string[];
   results: CheckResult[];
   /** Present when the run could not be finished. Such a server has not passed, even if nothing failed. */
-  incomplete?: { cause: 'credentials' | 'handshake' | 'died'; detail: string };
+  incomplete?: { cause: 'credentials' | 'handshake' | 'died' | 'unknown-tool'; detail: string };
 }

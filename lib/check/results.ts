@@ -14,6 +14,7 @@ const NOT_REACHED = {
   credentials: 'Not checked: the server wants credentials.',
   handshake: 'Not checked: no revision could be agreed.',
   died: 'Not checked: the server had stopped answering.',
+  'unknown-tool': 'Not checked: the server lacks a tool that was named.',
 };
 
 export class Results {

@@ -13,6 +13,7 @@
 import { McpwireError } from '../jsonrpc/errors.ts';
 import { doubtful, Unjudged } from './finding.ts';
 import type { Finding } from './finding.ts';
+import { at } from './json.ts';
 import type { Report } from './report.ts';
 import { Results } from './results.ts';
 import { isModern, LEGACY, NEWEST, NEWEST_LEGACY, NO_SUCH_VERSION } from './revisions.ts';
@@ -61,7 +62,8 @@ export class Run {
     for (const visit of this.#visits.filter(({ modern }) => modern)) await this.#probe(visit, 'apart');
     for (const visit of this.#visits) await this.#probe(visit, 'hazard');
     for (const visit of this.#visits) await this.#observe(visit);
-    return this.#results.report(this.#visits, this.#incomplete ?? partlyLocked(this.#visits));
+    const incomplete = this.#incomplete ?? partlyLocked(this.#visits) ?? unknownTool(subject, this.#visits);
+    return this.#results.report(this.#visits, incomplete);
   }
 
   async #visitLegacy(first: Session): Promise<void> {
@@ -248,6 +250,17 @@ function partlyLocked(visits: Visit[]): Report['incomplete'] {
   const sent = visits.flatMap(({ sessions }) => sessions[0]!.recorder.exchanges);
   const refused = sent.find(({ kind, unusual, status }) => kind === 'request' && !unusual && status === 401);
   return refused && { cause: 'credentials', detail: `The server wants credentials: ${refused.method} got HTTP 401.` };
+}
+
+/** A slip of the keys, or a tool that was renamed, must not turn its checks off unnoticed. A tool may be unlisted. */
+function unknownTool({ options }: Subject, visits: Visit[]): Report['incomplete'] {
+  const known = new Set(visits.flatMap((visit) => visit.items('tools').map(({ name }) => name)));
+  const exchanges = visits.flatMap(({ sessions }) => sessions.flatMap(({ recorder }) => recorder.exchanges));
+  for (const { method, sent, result } of exchanges) {
+    if (method === 'tools/call' && result && !result.isError) known.add(at(sent, 'params', 'name'));
+  }
+  const unknown = options.calls?.find(({ name }) => !known.has(name));
+  return unknown && { cause: 'unknown-tool', detail: `The server neither lists nor runs the tool ${unknown.name}.` };
 }
 
 function patience({ opening }: Session): number {

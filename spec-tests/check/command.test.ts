@@ -103,3 +103,18 @@ t.test('--list and the table in the docs have every check, each once', async (t)
   t.same(listed, [...new Set(CHECKS.map(({ id }) => id))]);
   t.equal(readFileSync(TABLE_FILE, 'utf8'), await checksTable(), 'or run: node fixtures/check/table.js');
 });
+
+t.test('a slip in --call, --only or the baseline does not go by as a pass', async (t) => {
+  const url = await serve(t);
+  t.match(await checkWith(url, '--only', 'tools', '--call', 'reprot', '{}'), {
+    code: 2,
+    stdout:
+      /Not fully checked.*neither lists nor runs the tool reprot|neither lists nor runs the tool reprot.*Not fully checked/s,
+  });
+  t.match(await checkWith(url, '--only', 'stdio', '--strict'), { code: 1, stdout: /Nothing could be judged/ });
+  const folder = t.testdir({ 'known.json': '{ "version": 1, "known": [{ "id": "http/orign" }] }' });
+  t.match(await checkWith(url, '--only', 'ping', '--baseline', join(folder, 'known.json')), {
+    code: 0,
+    stderr: /http\/orign, which is not a check/,
+  });
+});

@@ -14,7 +14,7 @@ const FLAGS = {
   call: { type: 'pairs', value: 'TOOL JSON', help: 'Allow calls of this tool with these arguments; may be repeated' },
   only: { type: 'strings', value: 'ID,…', help: 'Only these checks or sections, such as http/origin or jsonrpc' },
   skip: { type: 'strings', value: 'ID,…', help: 'Not these checks or sections' },
-  strict: { type: 'boolean', help: 'Warnings fail too' },
+  strict: { type: 'boolean', help: 'Warnings fail too, and so does a run that judged nothing' },
   baseline: { type: 'string', value: 'FILE', help: 'Put up with the known failures in this file' },
   'update-baseline': { type: 'boolean', help: "Write this run's failures to the baseline" },
   html: { type: 'string', value: 'FILE', help: 'Write a page with the transcripts; - is stdout' },
@@ -68,9 +68,11 @@ export const command = defineCommand({
     const policy = { strict: flags.strict, baseline: await reviseBaseline(invocation, known, report) };
     await print(invocation, report, policy);
 
-    if (summarize(report, policy).failures.length > 0) return EXIT.failed;
+    const { failures, passed } = summarize(report, policy);
+    if (failures.length > 0) return EXIT.failed;
+    if (report.incomplete?.cause === 'unknown-tool') return EXIT.usage;
     if (report.incomplete?.cause === 'handshake') return EXIT.unreachable;
-    if (report.incomplete?.cause !== 'credentials') return EXIT.ok;
+    if (report.incomplete?.cause !== 'credentials') return flags.strict && !passed ? EXIT.failed : EXIT.ok;
     terminal.warn("To check the rest, run mcpwire login, or give a token with -H 'Authorization: Bearer TOKEN'.");
     return EXIT.unauthorized;
   },
@@ -162,7 +164,8 @@ async function reviseBaseline(
   report: Report,
 ): Promise<KnownFailure[]> {
   if (flags.baseline === undefined) return known;
-  const { formatBaseline, mended, updateBaseline } = await import('../../check/baseline.ts');
+  const { formatBaseline, mended, misnamed, updateBaseline } = await import('../../check/baseline.ts');
+  for (const id of misnamed(known)) terminal.warn(`The baseline has ${id}, which is not a check. See --list.`);
   if (flags['update-baseline']) {
     const updated = updateBaseline(known, report, flags.strict);
     await writeFile(flags.baseline, formatBaseline(updated));
