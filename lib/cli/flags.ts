@@ -65,10 +65,15 @@ export function parseFlags(words: string[], table: FlagTable): { operands: strin
 
 export const QUOTE_THE_TARGET = `A server's command goes in quotes, as one word: "npx -y some-server".`;
 
+/** Only a target of one word, which is no URL, can be the start of a command that the shell has split. */
+export function quotingAdvice([target]: string[]): string {
+  return target === undefined || /\s|:\/\//.test(target) ? '' : ` ${QUOTE_THE_TARGET}`;
+}
+
 function unknownFlag(flag: string, table: FlagTable, operands: string[]): UsageError {
   const known = Object.keys(table).map((name) => `--${name}`);
-  const mayBeTheServers = operands.length > 0 && 'config' in table;
-  const advice = didYouMean(flag, known) || (mayBeTheServers ? ` ${QUOTE_THE_TARGET}` : '');
+  const meant = quotingAdvice(operands) || (operands.length > 1 ? " A tool's argument is written key=value." : '');
+  const advice = didYouMean(flag, known) || ('config' in table ? meant : '');
   return new UsageError(`There is no flag ${flag}.${advice}`);
 }
 

@@ -11,7 +11,7 @@ import { MCPWIRE } from '../version.ts';
 import { commandNames, loadCommand } from './catalogue.ts';
 import { EXIT, UsageError, type Command } from './command.ts';
 import { describeError, exitCodeOf } from './failure.ts';
-import { parseFlags, QUOTE_THE_TARGET, type FlagTable } from './flags.ts';
+import { parseFlags, quotingAdvice, type FlagTable } from './flags.ts';
 import { printHelp, printOverview } from './help.ts';
 import { TARGET_FLAGS } from './target.ts';
 import { Terminal } from './terminal.ts';
@@ -88,7 +88,7 @@ function unknownCommand(name: string): UsageError {
 
 function checkOperands(name: string, { operands: [least, most], usage, flags }: Command, operands: string[]): void {
   if (operands.length >= least && operands.length <= most) return;
-  const tooMany = `Too many arguments.${'config' in flags ? ` ${QUOTE_THE_TARGET}` : ''}`;
+  const tooMany = `Too many arguments.${'config' in flags ? quotingAdvice(operands) : ''}`;
   const forms = usage.map((form) => `mcpwire ${name} ${form}`).join('\n       ');
   throw new UsageError(`${operands.length < least ? 'An argument is missing.' : tooMany}\nUsage: ${forms}`);
 }

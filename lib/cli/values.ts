@@ -28,9 +28,9 @@ export function formsOf(schema: unknown, root: Schema): Schema[] {
 }
 
 /** The schema of each property that an object's schema names. */
-export function propertiesOf(root: Schema): Map<string, Schema> {
+export function propertiesOf(object: Schema, root = object): Map<string, Schema> {
   const properties = new Map<string, Schema>();
-  for (const [name, schema] of formsOf(root, root).flatMap((form) => Object.entries(asSchema(form.properties)))) {
+  for (const [name, schema] of formsOf(object, root).flatMap((form) => Object.entries(asSchema(form.properties)))) {
     const earlier = properties.get(name);
     properties.set(name, earlier ? { ...earlier, anyOf: [earlier, schema] } : asSchema(schema));
   }

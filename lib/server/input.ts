@@ -48,8 +48,13 @@ export class PendingInput implements Input, InputRequired {
     this.#terms = terms;
   }
 
-  readonly elicit = (key: string, request: ElicitRequest): ElicitResult | undefined =>
-    this.#ask(key, { method: 'elicitation/create', params: request }, (answer) => faultInElicited(request, answer));
+  readonly elicit = (key: string, request: ElicitRequest): ElicitResult | undefined => {
+    if (request.mode !== 'url' && isValidator(request.requestedSchema))
+      throw new TypeError('requestedSchema takes JSON Schema. From zod, give it z.toJSONSchema(schema).');
+    return this.#ask(key, { method: 'elicitation/create', params: request }, (answer) =>
+      faultInElicited(request, answer),
+    );
+  };
 
   readonly sample = (key: string, request: SampleRequest): SampleResult | undefined =>
     this.#ask(key, { method: 'sampling/createMessage', params: request }, faultInSampled);
@@ -107,6 +112,11 @@ function capabilityFor({ method, params }: Question): [name: string, feature?: s
 function canElicit(capability: JsonObject, mode: string | undefined, revision: Revision): boolean {
   if (!revision.elicitation.some((known) => known === mode)) return false;
   return mode === 'url' ? 'url' in capability : 'form' in capability || !('url' in capability);
+}
+
+/** A zod or other Standard Schema, which would go out as a form with no fields. What zod converts keeps the mark. */
+function isValidator(schema: JsonObject): boolean {
+  return '~standard' in Object(schema) && !isObject(schema.properties);
 }
 
 function faultInElicited(request: ElicitRequest, { action, content }: JsonObject): string | undefined {

@@ -10,6 +10,7 @@ import { replyOf, runCall, textOf, type Part, type Reply, type Tools } from './r
 
 interface ChatCall {
   id: string;
+  type?: string;
   function?: { name: string; arguments: string };
 }
 type ChatPart = { type: 'text'; text: string } | { type: 'image_url'; image_url: { url: string } };

@@ -6,7 +6,7 @@ import type { Progress } from '../../index.ts';
 import { defineCommand, EXIT, UsageError } from '../command.ts';
 import { withClient } from '../connection.ts';
 import { printResult, unlisted } from '../content.ts';
-import { QUOTE_THE_TARGET } from '../flags.ts';
+import { quotingAdvice } from '../flags.ts';
 import { TARGET_FLAGS } from '../target.ts';
 import type { Terminal } from '../terminal.ts';
 import { asSchema, checkExact, propertiesOf, typedValue, type Schema } from '../values.ts';
@@ -30,9 +30,9 @@ export const command = defineCommand({
 
   async run(invocation) {
     const { operands, flags, terminal, signal } = invocation;
-    const [, name = '', ...words] = operands;
+    const [, name = ''] = operands;
     // Whatever can be refused without the schema is refused before a server is started.
-    const given = await readArguments(words, signal);
+    const given = await readArguments(operands, signal);
 
     return withClient(invocation, async (client) => {
       const tools = await client.listTools({ signal });
@@ -55,7 +55,8 @@ export const command = defineCommand({
 });
 
 /** Finished arguments, or the words given for each key. */
-async function readArguments(words: string[], signal: AbortSignal): Promise<Arguments | Map<string, string[]>> {
+async function readArguments(operands: string[], signal: AbortSignal): Promise<Arguments | Map<string, string[]>> {
+  const words = operands.slice(2);
   const [first = ''] = words;
   if (words.length === 1 && first === '-') return parseJson(await readAll(addAbortSignal(signal, process.stdin)));
   if (/^\s*'?[{[]/.test(first)) {
@@ -66,7 +67,7 @@ async function readArguments(words: string[], signal: AbortSignal): Promise<Argu
   const texts = new Map<string, string[]>();
   for (const [index, word] of words.entries()) {
     const at = word.indexOf('=');
-    if (at < 1) throw new UsageError(`Argument ${index + 1} is neither JSON nor key=value. ${QUOTE_THE_TARGET}`);
+    if (at < 1) throw new UsageError(`Argument ${index + 1} is neither JSON nor key=value.${quotingAdvice(operands)}`);
     const key = word.slice(0, at);
     texts.set(key, [...(texts.get(key) ?? []), word.slice(at + 1)]);
   }

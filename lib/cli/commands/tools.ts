@@ -14,6 +14,10 @@ const HINTS = {
   openWorldHint: 'open-world',
 };
 
+/** Past these, no more fields of fields are shown: a schema may hold itself. */
+const MOST_DEPTH = 3;
+const MOST_ROWS = 200;
+
 export const command = defineCommand({
   summary: "List the tools, or show one tool's arguments",
   usage: ['<target> [tool]'],
@@ -53,19 +57,35 @@ function printTool(out: Output, tool: Tool): void {
 }
 
 function printProperties(out: Output, title: string, root: Schema): void {
-  const rows = [...propertiesOf(root)].map(([name, schema]) => {
-    const forms = formsOf(schema, root);
-    const choices = choicesOf(forms).map((choice) => JSON.stringify(choice));
-    const notes = [
-      summaryOf(schema),
-      choices.length > 0 && `(${choices.join(', ')})`,
-      schema.default !== undefined && `(default: ${JSON.stringify(schema.default)})`,
-    ];
-    const required = Array.isArray(root.required) && root.required.includes(name);
-    return [name, describeType(forms, root), required ? 'required' : '', notes.filter(Boolean).join(' ')];
-  });
+  const rows: string[][] = [];
+  function addFields(object: Schema, depth: number): void {
+    const always = formsOf({ $ref: object.$ref }, root).concat(object);
+    for (const [name, schema] of propertiesOf(object, root)) {
+      const forms = formsOf(schema, root);
+      const required = always.some(({ required }) => Array.isArray(required) && required.includes(name));
+      rows.push([
+        '  '.repeat(depth) + name,
+        describeType(forms, root),
+        required ? 'required' : '',
+        notesOn(schema, forms),
+      ]);
+      const inner = asSchema(forms.find((form) => form.items)?.items ?? schema);
+      if (depth < MOST_DEPTH && rows.length < MOST_ROWS) addFields(inner, depth + 1);
+    }
+  }
+  addFields(root, 0);
   out.line(`\n${out.paint('bold', title)}`);
   out.table(rows.length > 0 ? rows : [[{ text: 'none', style: 'dim' }]], ['cyan', 'dim', 'yellow'], 2);
+}
+
+function notesOn(schema: Schema, forms: Schema[]): string {
+  const choices = choicesOf(forms).map((choice) => JSON.stringify(choice));
+  const notes = [
+    summaryOf(schema),
+    choices.length > 0 && `(${choices.join(', ')})`,
+    schema.default !== undefined && `(default: ${JSON.stringify(schema.default)})`,
+  ];
+  return notes.filter(Boolean).join(' ');
 }
 
 function describeType(forms: Schema[], root: Schema): string {

@@ -58,7 +58,7 @@ class SocketDuplex implements Duplex {
         const upgraded = this.#options.access.request(url, (url, headers) =>
           this.#upgrade(url, headers, onFrame, fail),
         );
-        upgraded.then((answer) => (answer.status === 101 ? opened() : fail(refusal(answer, this.#link))), fail);
+        upgraded.then((answer) => (answer.status === 101 ? opened() : fail(this.#refusal(answer))), fail);
       });
     });
   }
@@ -84,6 +84,11 @@ class SocketDuplex implements Duplex {
     const timer = setTimeout(() => webSocket.terminate(), CLOSE_WAIT_MS);
     await new Promise((resolve) => webSocket.once('close', resolve).close(1000));
     clearTimeout(timer);
+  }
+
+  #refusal(answer: Answer): McpwireError {
+    const bareHost = answer.status === 404 && answer.url.pathname === '/';
+    return refusal(answer, this.#link, undefined, bareHost ? '. The endpoint is commonly /mcp.' : '');
   }
 
   async #upgrade(
