@@ -1,46 +1,38 @@
 /**
  * A map whose entries come and go with each request.
  *
- * When V8 rebuilds a Map's table, the old table keeps its entries and points to the new one. Once a Map has grown old,
- * every request that passes through it therefore outlives the young collections, which cost a third of a call's time.
- * Moving to a new Map now and then breaks that chain.
+ * When V8 rebuilds a Map's table, the old table keeps its entries and points to the new one. In a long-lived Map that
+ * chain carries every request past the young collections, at a third of a call's time. So each value is in a cell,
+ * which is emptied when it goes.
  */
-const DELETIONS_PER_MAP = 256;
+import type { Id } from './messages.ts';
 
-export class InFlight<K, V> {
-  #entries = new Map<K, V>();
-  #deletions = 0;
+export class InFlight<Value> {
+  readonly #cells = new Map<Id, { value: Value | undefined }>();
 
   get size(): number {
-    return this.#entries.size;
+    return this.#cells.size;
   }
 
-  get(key: K): V | undefined {
-    return this.#entries.get(key);
+  get(id: Id): Value | undefined {
+    return this.#cells.get(id)?.value;
   }
 
-  set(key: K, value: V): void {
-    this.#entries.set(key, value);
+  set(id: Id, value: Value): void {
+    this.#cells.set(id, { value });
   }
 
-  delete(key: K): void {
-    this.#entries.delete(key);
-    if (++this.#deletions < DELETIONS_PER_MAP + this.size) return;
-    this.#entries = new Map(this.#entries);
-    this.#deletions = 0;
+  delete(id: Id): void {
+    const cell = this.#cells.get(id);
+    if (cell) cell.value = undefined;
+    this.#cells.delete(id);
   }
 
-  keys(): K[] {
-    return [...this.#entries.keys()];
+  ids(): Iterable<Id> {
+    return this.#cells.keys();
   }
 
-  values(): V[] {
-    return [...this.#entries.values()];
-  }
-}
-
-export class InFlightSet<V> extends InFlight<V, V> {
-  add(value: V): void {
-    this.set(value, value);
+  values(): Value[] {
+    return Array.from(this.#cells.values(), ({ value }) => value!);
   }
 }

@@ -45,14 +45,19 @@ export function hasLapsed(principal: Principal | undefined): boolean {
   return principal !== undefined && (principal.revoked?.aborted || (principal.expiresAt ?? Infinity) <= Date.now());
 }
 
+let lastSerial = 0;
+
 export class Reply {
+  readonly serial = ++lastSerial;
   readonly request: IncomingMessage;
   readonly response: ServerResponse;
   principal: Principal | undefined;
   /** The id to give a refusal, once the body has been read. */
   requestId: Id | null | undefined;
-  /** Called if there is still no head after this long. */
-  whenSilent: { readonly ms: number; readonly run: () => void } | undefined;
+  /** Called if there is still no head after `silentMs`. */
+  whenSilent: (() => void) | undefined;
+  // Not one object with the callback: V8 learns to allocate that among old objects, where it holds on to the request.
+  silentMs = Infinity;
   /** Called when the server stops waiting for the answer. */
   whenAbandoned: ((reason: string) => void) | undefined;
   readonly #limits: Limits;
@@ -167,8 +172,8 @@ export class Reply {
       this.cut();
     } else if (this.#stream) {
       if (quietMs >= this.#limits.keepAliveMs) this.write(KEEP_ALIVE);
-    } else if (this.whenSilent && quietMs >= this.whenSilent.ms && this.open) {
-      this.whenSilent.run();
+    } else if (quietMs >= this.silentMs && this.open) {
+      this.whenSilent?.();
     }
   }
 }

@@ -60,7 +60,8 @@ export class StatelessPosts {
 
   /** A silent call becomes a stream before a proxy would cut it, and one that outlasts a shutdown fails. */
   #attend(reply: Reply, incoming: Incoming<Caller>): void {
-    reply.whenSilent = { ms: this.#site.limits.keepAliveMs, run: () => reply.write('') };
+    reply.silentMs = this.#site.limits.keepAliveMs;
+    reply.whenSilent = () => reply.write('');
     reply.whenAbandoned = (reason) => {
       reply.finish(errorResponse(reply.requestId, reason));
       incoming.abort(new McpwireError('CLOSED', reason));

@@ -48,7 +48,8 @@ export class ResumableAnswer implements Route {
     this.#session = session;
     this.#reply = reply;
     this.#ids = ids;
-    reply.whenSilent = { ms: SILENT_MS, run: () => this.#open() };
+    reply.silentMs = SILENT_MS;
+    reply.whenSilent = () => this.#open();
     reply.whenAbandoned = (reason) => {
       for (const id of [ids].flat()) session.dispatcher.abort(id, new McpwireError('CLOSED', reason));
       void this.finish(failure(ids, reason));
