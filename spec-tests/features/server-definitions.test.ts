@@ -301,8 +301,8 @@ t.test('importing the server loads no validator, no ws and no uuid', (t) => {
   t.end();
 });
 
-const schemas = process.env.MCPWIRE_SCHEMAS ?? '../shared/schemas';
-const skip = !existsSync(schemas) && "needs the specification's schemas, in MCPWIRE_SCHEMAS";
+const schemas = '../shared/schemas';
+const skip = !existsSync(schemas) && `needs the specification's JSON Schemas in ${schemas}`;
 
 t.test("what the server sends is valid under each revision's own schema", { skip }, async (t) => {
   for (const version of ['2024-11-05', '2025-03-26', '2025-06-18', LEGACY, MODERN]) {
