@@ -255,6 +255,7 @@ t.test(
     const { stdout } = await promisify(execFile)(process.execPath, [
       '--expose-gc',
       '--no-opt',
+      '--no-maglev',
       '--no-sparkplug',
       'fixtures/server/abandon.js',
     ]);

@@ -4,7 +4,6 @@
  *
  * One `Access` lasts as long as its client, across reconnects.
  */
-import { validateHeaderName, validateHeaderValue } from 'node:http';
 import { unescape } from 'node:querystring';
 import { McpwireError, messageOf } from '../../jsonrpc/errors.ts';
 import type { Secrets } from '../../wire/redaction.ts';
@@ -12,6 +11,9 @@ import { blamesSession } from '../client-leniency.ts';
 import { createAgent, type Agent, type TlsOptions } from './agent.ts';
 import type { AuthProvider, Authorizer } from './auth-provider.ts';
 import { sameOriginRedirect, type Answer } from './client-answer.ts';
+
+// On Node 24 an `import` of it would load all of Node's own undici, which sets the global dispatcher.
+const { validateHeaderName, validateHeaderValue } = process.getBuiltinModule('node:http');
 
 type Headers = Record<string, string>;
 /** An object, or the pairs of a `Headers` or a `Map`. */
