@@ -30,7 +30,7 @@ export class Context {
   readonly signals = new EventEmitter<Signals>();
   readonly answerer: Answerer;
   /** Who is told of progress, by token. */
-  readonly progress = new InFlight<{ progressed(progress: Progress): void }>();
+  readonly progress = new InFlight<number, { progressed(progress: Progress): void }>();
   /** Aborted when the client closes. */
   readonly lifetime = new AbortController();
   /** The target, as errors may show it. */

@@ -80,8 +80,8 @@ interface Pending {
 
 export class Dispatcher<A extends Arrival = Arrival> {
   readonly #options: DispatcherOptions<A>;
-  readonly #ours = new InFlight<Pending>();
-  readonly #theirs = new InFlight<Incoming<A>>();
+  readonly #ours = new InFlight<Id, Pending>();
+  readonly #theirs = new InFlight<Id, Incoming<A>>();
   #lastId = 0;
   #closed = false;
 
@@ -134,7 +134,7 @@ export class Dispatcher<A extends Arrival = Arrival> {
   }
 
   failAll(error: Error): void {
-    for (const id of this.#ours.ids()) this.fail(id, error);
+    for (const id of this.#ours.keys()) this.fail(id, error);
   }
 
   /** Withdraws a request of ours. The error is made last, since only the transport knows if the request left. */

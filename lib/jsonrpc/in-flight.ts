@@ -5,38 +5,42 @@
  * every request that passes through it therefore outlives the young collections, which cost a third of a call's time.
  * Moving to a new Map now and then breaks that chain.
  */
-import type { Id } from './messages.ts';
-
 const DELETIONS_PER_MAP = 256;
 
-export class InFlight<Value> {
-  #entries = new Map<Id, Value>();
+export class InFlight<K, V> {
+  #entries = new Map<K, V>();
   #deletions = 0;
 
   get size(): number {
     return this.#entries.size;
   }
 
-  get(id: Id): Value | undefined {
-    return this.#entries.get(id);
+  get(key: K): V | undefined {
+    return this.#entries.get(key);
   }
 
-  set(id: Id, value: Value): void {
-    this.#entries.set(id, value);
+  set(key: K, value: V): void {
+    this.#entries.set(key, value);
   }
 
-  delete(id: Id): void {
-    this.#entries.delete(id);
+  delete(key: K): void {
+    this.#entries.delete(key);
     if (++this.#deletions < DELETIONS_PER_MAP + this.size) return;
     this.#entries = new Map(this.#entries);
     this.#deletions = 0;
   }
 
-  ids(): Id[] {
+  keys(): K[] {
     return [...this.#entries.keys()];
   }
 
-  values(): Value[] {
+  values(): V[] {
     return [...this.#entries.values()];
+  }
+}
+
+export class InFlightSet<V> extends InFlight<V, V> {
+  add(value: V): void {
+    this.set(value, value);
   }
 }

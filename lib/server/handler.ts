@@ -56,7 +56,7 @@ export function createHandler(server: Server, options: HandlerOptions = {}): Htt
   }
 
   async function serve(reply: Reply, place: ReturnType<typeof locate>, parsedBody: unknown): Promise<void> {
-    site.replies.set(reply.serial, reply);
+    site.replies.add(reply);
     try {
       origins.check(reply);
       if (!place)
@@ -69,7 +69,7 @@ export function createHandler(server: Server, options: HandlerOptions = {}): Htt
     } catch (error) {
       reply.refuse(error);
     } finally {
-      site.replies.delete(reply.serial);
+      site.replies.delete(reply);
     }
   }
 

@@ -45,10 +45,7 @@ export function hasLapsed(principal: Principal | undefined): boolean {
   return principal !== undefined && (principal.revoked?.aborted || (principal.expiresAt ?? Infinity) <= Date.now());
 }
 
-let lastSerial = 0;
-
 export class Reply {
-  readonly serial = ++lastSerial;
   readonly request: IncomingMessage;
   readonly response: ServerResponse;
   principal: Principal | undefined;

@@ -4,7 +4,7 @@
  * One clock serves every reply and socket. Keep-alives, silent calls and lapsed tokens need no more precision than a
  * quarter of a second, and so a request needs no timer, and a revocation no listener.
  */
-import { InFlight } from '../../jsonrpc/in-flight.ts';
+import { InFlightSet } from '../../jsonrpc/in-flight.ts';
 import { isRequest, type Message } from '../../jsonrpc/messages.ts';
 import { SHUTTING_DOWN, unavailable, type Service } from '../../protocol/server-seam.ts';
 import type { Limits } from '../../protocol/server-limits.ts';
@@ -27,7 +27,7 @@ export class Site implements Host {
   readonly service: Service;
   readonly store: Store;
   readonly limits: Limits;
-  readonly replies = new InFlight<Reply>();
+  readonly replies = new InFlightSet<Reply>();
   /** Called on every tick. */
   readonly chores = new Set<(now: number) => void>();
   /** Those that came by POST. A channel has its own. */

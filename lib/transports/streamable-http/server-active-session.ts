@@ -2,7 +2,7 @@
 import { randomUUID } from 'node:crypto';
 import { Dispatcher } from '../../jsonrpc/dispatcher.ts';
 import { McpwireError } from '../../jsonrpc/errors.ts';
-import { InFlight } from '../../jsonrpc/in-flight.ts';
+import { InFlightSet } from '../../jsonrpc/in-flight.ts';
 import { isResponse, type Message } from '../../jsonrpc/messages.ts';
 import type { Route } from '../../jsonrpc/transport.ts';
 import { findRevision, type Revision } from '../../protocol/revisions.ts';
@@ -29,7 +29,7 @@ export class ActiveSession implements Session {
   readonly site: Site;
   readonly id: string;
   readonly dispatcher: Dispatcher<Caller>;
-  readonly replies = new InFlight<Reply>();
+  readonly replies = new InFlightSet<Reply>();
   /** By stream, the connection here that carries it. */
   readonly carriers = new Map<string, Reply>();
   state: StoredState = {};
@@ -52,7 +52,7 @@ export class ActiveSession implements Session {
   }
 
   enter(reply: Reply, fields: SessionFields): void {
-    this.replies.set(reply.serial, reply);
+    this.replies.add(reply);
     this.state = fields;
   }
 

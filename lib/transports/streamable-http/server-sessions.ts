@@ -49,7 +49,7 @@ export class Sessions {
       if (ids.length === 0 && response === undefined) reply.empty(202);
       else await route.finish(response);
     } finally {
-      session.replies.delete(reply.serial);
+      session.replies.delete(reply);
     }
   }
 
@@ -60,7 +60,7 @@ export class Sessions {
     try {
       await followStream(session, reply, lastEventId, (stream) => this.#tell(session.id, { resumed: stream }));
     } finally {
-      session.replies.delete(reply.serial);
+      session.replies.delete(reply);
     }
   }
 
