@@ -1,5 +1,5 @@
 /**
- * What a command is. Each is the default export of one file in `commands/`, and the file's name is the command's.
+ * What a command is. Each is one file in `commands/`, which exports `command` and has a row in `commands.ts`.
  *
  * A command prints its result and returns an exit code. Parsing, help, signals and the report of a thrown error are
  * the same for all of them, and happen in `main.ts`.
@@ -7,7 +7,7 @@
 import type { FlagTable, FlagValues } from './flags.ts';
 import type { Terminal } from './terminal.ts';
 
-export const EXIT = { ok: 0, failed: 1, usage: 2, unreachable: 3, unauthorized: 4 } as const;
+export { CommandError, EXIT, UsageError } from './exit.ts';
 
 export interface Invocation<Flags extends FlagTable = FlagTable> {
   /** The words that are not flags. Their number is within the command's `operands`. */
@@ -35,21 +35,4 @@ export interface Command<Flags extends FlagTable = FlagTable> {
 /** Types `run`'s flags from the table beside it. */
 export function defineCommand<const Flags extends FlagTable>(command: Command<Flags>): Command<Flags> {
   return command;
-}
-
-/** Ends the command with a message on stderr and an exit code. */
-export class CommandError extends Error {
-  readonly exitCode: number;
-
-  constructor(exitCode: number, message: string) {
-    super(message);
-    this.exitCode = exitCode;
-  }
-}
-
-/** The command line is wrong. */
-export class UsageError extends CommandError {
-  constructor(message: string) {
-    super(EXIT.usage, message);
-  }
 }

@@ -3,14 +3,15 @@ import { describeFault, readConfig, type Config, type ConfigInput } from '../age
 import { didYouMean } from '../agent/nearest.ts';
 import type { ServerEntry } from '../client/options.ts';
 import { ask } from './ask.ts';
-import { UsageError } from './command.ts';
+import { UsageError, type Invocation } from './command.ts';
 import { parseAssignments } from './flags.ts';
-import type { TargetInvocation } from './target.ts';
 import { oneLine } from './terminal.ts';
+
+type ConfigInvocation = Pick<Invocation, 'terminal' | 'signal'> & { flags: { input: string[] } };
 
 /** Asks only for what the servers that are `wanted` need. The others are left out if they lack an input. */
 export async function configuredServers(
-  invocation: TargetInvocation,
+  invocation: ConfigInvocation,
   path: string,
   wanted: (name: string) => boolean,
 ): Promise<Config> {
@@ -33,7 +34,7 @@ export async function configuredServers(
 }
 
 export async function configuredServer(
-  invocation: TargetInvocation,
+  invocation: ConfigInvocation,
   path: string,
   name: string | undefined,
 ): Promise<{ name: string; entry: ServerEntry }> {
@@ -54,7 +55,7 @@ export async function configuredServer(
   throw new UsageError(`${path} has no server "${name}".${didYouMean(name, names) || choices}`);
 }
 
-async function askForInput(invocation: TargetInvocation, input: ConfigInput): Promise<string | undefined> {
+async function askForInput(invocation: ConfigInvocation, input: ConfigInput): Promise<string | undefined> {
   const { err } = invocation.terminal;
   const { options, password } = input;
   const hints = [options?.join(' / '), !password && input.default && `default: ${input.default}`].filter(Boolean);

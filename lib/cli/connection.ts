@@ -13,7 +13,7 @@ export async function withClient(
   const options = {
     ...target.options,
     ...(await loginOptions(invocation, target)),
-    ...askingOptions(invocation, target),
+    ...elicitationOptions(invocation, target),
   };
 
   terminal.status(`Connecting to ${target.label}`);
@@ -40,8 +40,8 @@ export async function loginOptions({ flags }: TargetInvocation, target: Resolved
   return { auth: savedLogin(typeof server === 'string' ? server : label, flags.config) };
 }
 
-/** With nobody to ask, the capability is not declared, and a server can do without or say that it cannot. */
-function askingOptions(invocation: TargetInvocation, { label }: ResolvedTarget): ConnectOptions {
+/** With no terminal the capability is not declared, so a server does not ask. */
+function elicitationOptions(invocation: TargetInvocation, { label }: ResolvedTarget): ConnectOptions {
   if (!invocation.terminal.isInteractive) return {};
   // There is one keyboard, so questions that arrive together wait their turn.
   let turn: Promise<unknown> = Promise.resolve();

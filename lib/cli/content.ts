@@ -37,7 +37,7 @@ export function summaryOf({ description, title }: { description?: unknown; title
   return typeof text === 'string' ? text.trim().split(/\r?\n[ \t]*\r?\n/, 1)[0]! : '';
 }
 
-export function unlisted(name: string, tools: Tool[]): string {
+export function describeUnlistedTool(name: string, tools: Tool[]): string {
   const names = tools.map((tool) => tool.name);
   return `The server lists no tool "${name}".${didYouMean(name, names)}`;
 }

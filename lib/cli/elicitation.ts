@@ -24,28 +24,28 @@ export async function elicit(asker: Asker, server: string, request: ElicitReques
   const { err } = asker.terminal;
   asker.terminal.status('');
   err.line(`\n${err.paint('bold', `${oneLine(server)} asks:`)} ${err.paint('plain', String(request.message))}`);
-  if (request.mode === 'url') return visit(asker, request.url);
+  if (request.mode === 'url') return showUrl(asker, request.url);
 
   const { properties, required } = asSchema(request.requestedSchema);
   const fields = Object.entries(asSchema(properties));
-  if (fields.length === 0) return decide(await choose(asker, 'Accept?', ['yes', 'no']), {});
+  if (fields.length === 0) return resultOf(await choose(asker, 'Accept?', ['yes', 'no']), {});
   const consent = await choose(asker, 'Answer?', ['yes', 'no']);
-  if (consent !== 'yes') return decide(consent);
+  if (consent !== 'yes') return resultOf(consent);
 
   const answers = new Map<string, Value>();
   for (;;) {
     for (const [name, schema] of fields) {
       const field = { ...asSchema(schema), ...(answers.has(name) && { default: answers.get(name) }) };
-      const value = await fill(asker, name, field, Array.isArray(required) && required.includes(name));
+      const value = await askForField(asker, name, field, Array.isArray(required) && required.includes(name));
       if (value === CANCELLED) return { action: 'cancel' };
       if (value !== undefined) answers.set(name, value);
     }
-    const verdict = await choose(asker, 'Send these answers?', ['yes', 'edit', 'no']);
-    if (verdict !== 'edit') return decide(verdict, Object.fromEntries(answers));
+    const choice = await choose(asker, 'Send these answers?', ['yes', 'edit', 'no']);
+    if (choice !== 'edit') return resultOf(choice, Object.fromEntries(answers));
   }
 }
 
-async function visit(asker: Asker, address: string): Promise<ElicitResult> {
+async function showUrl(asker: Asker, address: string): Promise<ElicitResult> {
   const { err } = asker.terminal;
   if (!URL.canParse(address) || !/^https?:$/.test(new URL(address).protocol)) {
     asker.terminal.warn('It gave something other than a web address to open, so the request was declined.');
@@ -54,10 +54,10 @@ async function visit(asker: Asker, address: string): Promise<ElicitResult> {
   const { href, host } = new URL(address);
   err.line(`  Site  ${err.paint('bold', host)}\n  URL   ${err.paint('cyan', href)}`);
   if (/(^|\.)xn--/.test(host)) asker.terminal.warn("This site's name has characters that can imitate another's.");
-  return decide(await choose(asker, 'Open it in your browser if you trust the site. Done?', ['yes', 'no']));
+  return resultOf(await choose(asker, 'Open it in your browser if you trust the site. Done?', ['yes', 'no']));
 }
 
-function decide(choice: string | undefined, content?: Content): ElicitResult {
+function resultOf(choice: string | undefined, content?: Content): ElicitResult {
   if (choice === 'yes') return { action: 'accept', ...(content && { content }) };
   return { action: choice === 'no' ? 'decline' : 'cancel' };
 }
@@ -72,7 +72,7 @@ async function choose(asker: Asker, question: string, choices: string[]): Promis
   }
 }
 
-async function fill(
+async function askForField(
   asker: Asker,
   name: string,
   field: Schema,

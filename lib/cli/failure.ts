@@ -20,12 +20,13 @@ export function exitCodeOf(error: unknown, otherwise: number = EXIT.failed): num
 }
 
 export function describeError(error: unknown): string {
-  if (error instanceof RpcError) return `${error.message} (error ${error.code})${urlsToVisit(error)}${whoToAsk(error)}`;
+  if (error instanceof RpcError)
+    return `${error.message} (error ${error.code})${urlsToVisit(error)}${terminalAdvice(error)}`;
   const timedOut = error instanceof McpwireError && error.code === 'TIMEOUT';
   return timedOut ? `${error.message}\nTo wait longer, use --timeout, as in --timeout 5m.` : messageOf(error);
 }
 
-function whoToAsk({ data }: RpcError): string {
+function terminalAdvice({ data }: RpcError): string {
   const { requiredCapabilities } = (data ?? {}) as { requiredCapabilities?: { elicitation?: unknown } | null };
   return requiredCapabilities?.elicitation ? '\nThe server has a question for you. Run the command in a terminal.' : '';
 }

@@ -5,7 +5,7 @@
  */
 import { parseArgs } from 'node:util';
 import { didYouMean } from '../agent/nearest.ts';
-import { UsageError } from './command.ts';
+import { UsageError } from './exit.ts';
 
 export interface Flag {
   /** `strings` may be repeated. `pairs` may be too, and takes two words each time: `--call TOOL JSON`. */

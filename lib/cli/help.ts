@@ -1,16 +1,12 @@
 /** `--help`, written from what the commands declare. */
-import { commandNames, loadCommand } from './catalogue.ts';
+import { commandNames, loadCommand } from './commands.ts';
 import type { Command } from './command.ts';
 import type { FlagTable } from './flags.ts';
 import { TARGET_FLAGS } from './target.ts';
 import type { Output } from './terminal.ts';
 
-/** The order in which a newcomer needs them. The others follow by name. */
-const FIRST = ['info', 'tools', 'call', 'resources', 'read', 'prompts', 'watch'];
-
 export async function printOverview(out: Output): Promise<void> {
-  const names = [...new Set([...FIRST, ...commandNames().sort()])].filter((name) => commandNames().includes(name));
-  const rows = await Promise.all(names.map(async (name) => [name, (await loadCommand(name)).summary]));
+  const rows = await Promise.all(commandNames().map(async (name) => [name, (await loadCommand(name)).summary]));
 
   out.table([['Talk to any Model Context Protocol server, on any transport and revision.']]);
   section(out, 'Usage', [['mcpwire <command> <target> [flags]']]);

@@ -8,7 +8,7 @@
 import { constants } from 'node:os';
 import { didYouMean } from '../agent/nearest.ts';
 import { MCPWIRE } from '../version.ts';
-import { commandNames, loadCommand } from './catalogue.ts';
+import { commandNames, loadCommand } from './commands.ts';
 import { EXIT, UsageError, type Command } from './command.ts';
 import { describeError, exitCodeOf } from './failure.ts';
 import { parseFlags, quotingAdvice, type FlagTable } from './flags.ts';

@@ -29,7 +29,7 @@ export class Output {
     this.#around = around;
   }
 
-  /** A pipe has no edge, so nothing that a script reads is wrapped or cut. */
+  /** A pipe has no width, so nothing that a script reads is wrapped or cut. */
   get width(): number {
     return (this.isTerminal && this.#stream.columns) || Infinity;
   }

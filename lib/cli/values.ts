@@ -9,7 +9,7 @@ export type Schema = Record<string, unknown>;
 
 const DECIMAL = /^[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?$/i;
 /** Bounds the walk through a server's schema, whose references may form a cycle. */
-const MOST_FORMS = 200;
+const MAX_FORMS = 200;
 
 export function asSchema(value: unknown): Schema {
   return typeof value === 'object' && value !== null ? (value as Schema) : {};
@@ -21,7 +21,7 @@ export function formsOf(schema: unknown, root: Schema): Schema[] {
   for (const { $ref, anyOf, oneOf, allOf } of forms) {
     const referred = typeof $ref === 'string' && $ref.startsWith('#') ? pointTo($ref, root) : undefined;
     for (const form of [referred, anyOf, oneOf, allOf].flat()) {
-      if (form !== undefined && forms.size < MOST_FORMS) forms.add(asSchema(form));
+      if (form !== undefined && forms.size < MAX_FORMS) forms.add(asSchema(form));
     }
   }
   return [...forms];

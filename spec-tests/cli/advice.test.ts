@@ -33,7 +33,7 @@ t.test('quoting is advised only for a target that may be part of a command', asy
     ['prompts', 'node server.js', 'more'],
   ]) {
     const { code, stderr } = await run(args);
-    t.same([code, /quotes/.test(stderr)], [2, false], args.join(' '));
+    t.strictSame([code, /quotes/.test(stderr)], [2, false], args.join(' '));
   }
 });
 

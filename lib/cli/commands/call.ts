@@ -5,7 +5,7 @@ import { didYouMean } from '../../agent/nearest.ts';
 import type { Progress } from '../../index.ts';
 import { defineCommand, EXIT, UsageError } from '../command.ts';
 import { withClient } from '../connection.ts';
-import { printResult, unlisted } from '../content.ts';
+import { printResult, describeUnlistedTool } from '../content.ts';
 import { quotingAdvice } from '../flags.ts';
 import { TARGET_FLAGS } from '../target.ts';
 import type { Terminal } from '../terminal.ts';
@@ -37,8 +37,8 @@ export const command = defineCommand({
     return withClient(invocation, async (client) => {
       const tools = await client.listTools({ signal });
       const tool = tools.find((candidate) => candidate.name === name);
-      // A server may have tools that it does not list, so it has the last word.
-      if (!tool) terminal.warn(unlisted(name, tools));
+      // A server may have tools that it does not list, so the call is still sent.
+      if (!tool) terminal.warn(describeUnlistedTool(name, tools));
       const args = given instanceof Map ? typeArguments(given, asSchema(tool?.inputSchema), terminal) : given;
 
       terminal.status(`Calling ${name}`);

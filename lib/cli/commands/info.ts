@@ -16,8 +16,8 @@ export const command = defineCommand({
   async run(invocation) {
     const { operands, flags, terminal } = invocation;
     if (operands.length === 0 && flags.config !== undefined) {
-      const { survey } = await import('../survey.ts');
-      return survey(invocation, flags.config);
+      const { printConfigStatus } = await import('../config-status.ts');
+      return printConfigStatus(invocation, flags.config);
     }
     return withClient(invocation, async (client, { label: target }) => {
       const { transport, protocolVersion, serverInfo, capabilities, instructions, attempts } = client;

@@ -2,7 +2,7 @@
 import type { Tool } from '../../index.ts';
 import { CommandError, defineCommand, EXIT } from '../command.ts';
 import { withClient } from '../connection.ts';
-import { printList, summaryOf, unlisted } from '../content.ts';
+import { printList, summaryOf, describeUnlistedTool } from '../content.ts';
 import { TARGET_FLAGS } from '../target.ts';
 import type { Output } from '../terminal.ts';
 import { asSchema, choicesOf, formsOf, propertiesOf, typesOf, type Schema } from '../values.ts';
@@ -15,8 +15,8 @@ const HINTS = {
 };
 
 /** Past these, no more fields of fields are shown: a schema may hold itself. */
-const MOST_DEPTH = 3;
-const MOST_ROWS = 200;
+const MAX_DEPTH = 3;
+const MAX_ROWS = 200;
 
 export const command = defineCommand({
   summary: "List the tools, or show one tool's arguments",
@@ -34,7 +34,7 @@ export const command = defineCommand({
         return printList(invocation, 'tools', tools, (tool) => [tool.name, summaryOf(tool)], ['cyan']);
 
       const tool = tools.find((candidate) => candidate.name === name);
-      if (!tool) throw new CommandError(EXIT.failed, unlisted(name, tools));
+      if (!tool) throw new CommandError(EXIT.failed, describeUnlistedTool(name, tools));
       if (flags.json) terminal.out.json(tool);
       else printTool(terminal.out, tool);
       return EXIT.ok;
@@ -70,7 +70,7 @@ function printProperties(out: Output, title: string, root: Schema): void {
         notesOn(schema, forms),
       ]);
       const inner = asSchema(forms.find((form) => form.items)?.items ?? schema);
-      if (depth < MOST_DEPTH && rows.length < MOST_ROWS) addFields(inner, depth + 1);
+      if (depth < MAX_DEPTH && rows.length < MAX_ROWS) addFields(inner, depth + 1);
     }
   }
   addFields(root, 0);

@@ -12,13 +12,13 @@ import { tracer } from './trace.ts';
 /** One server that never answers should not hold up the table for the minute that a single connection may take. */
 const DEFAULT_WAIT_MS = 10_000;
 
-type Finding = { name: string } & (
+type ServerRow = { name: string } & (
   | { state: 'connected'; transport: string; protocolVersion: string; tools: number; connectMs: number }
   | { state: 'failed' | 'unauthorized' | 'invalid'; error: string }
   | { state: 'disabled' }
 );
 
-export async function survey(invocation: TargetInvocation, path: string): Promise<number> {
+export async function printConfigStatus(invocation: TargetInvocation, path: string): Promise<number> {
   const { flags, terminal, signal } = invocation;
   const options = targetOptions(invocation);
   if (options.headers ?? options.env) {
@@ -42,16 +42,16 @@ export async function survey(invocation: TargetInvocation, path: string): Promis
   });
   try {
     const statuses = new Map(toolset.servers().map((status) => [status.name, status]));
-    const findings = names.map((name): Finding => {
+    const rows = names.map((name): ServerRow => {
       const [status, error] = [statuses.get(name), faults.get(name)];
-      if (status) return findingOf(status, waitMs);
+      if (status) return rowOf(status, waitMs);
       return error === undefined ? { name, state: 'disabled' } : { name, state: 'invalid', error };
     });
     terminal.status('');
-    if (flags.json) terminal.out.json(findings);
-    else terminal.out.table([HEADINGS, ...findings.map(row)], ['cyan']);
+    if (flags.json) terminal.out.json(rows);
+    else terminal.out.table([HEADINGS, ...rows.map(cellsOf)], ['cyan']);
 
-    const states = new Set(findings.map(({ state }) => state));
+    const states = new Set(rows.map(({ state }) => state));
     if (states.has('failed') || states.has('invalid')) return EXIT.unreachable;
     return states.has('unauthorized') ? EXIT.unauthorized : EXIT.ok;
   } finally {
@@ -59,7 +59,7 @@ export async function survey(invocation: TargetInvocation, path: string): Promis
   }
 }
 
-function findingOf({ name, client, toolCount: tools, connectMs = 0, error }: ServerStatus, waitMs: number): Finding {
+function rowOf({ name, client, toolCount: tools, connectMs = 0, error }: ServerStatus, waitMs: number): ServerRow {
   if (client) {
     const { transport, protocolVersion } = client;
     return { name, state: 'connected', transport, protocolVersion, tools, connectMs };
@@ -74,11 +74,11 @@ const HEADINGS = ['SERVER', 'STATE', 'TRANSPORT', 'REVISION', 'TOOLS', 'CONNECT'
 }));
 
 /** A cause is the last cell of its row, so it runs on under the columns that it has no values for. */
-function row(finding: Finding): Cell[] {
-  const { name, state: text } = finding;
-  if (finding.state === 'disabled') return [name, { text, style: 'dim' }];
-  if (finding.state !== 'connected') return [name, { text, style: 'red' }, finding.error];
-  const { transport, protocolVersion, tools, connectMs } = finding;
+function cellsOf(server: ServerRow): Cell[] {
+  const { name, state: text } = server;
+  if (server.state === 'disabled') return [name, { text, style: 'dim' }];
+  if (server.state !== 'connected') return [name, { text, style: 'red' }, server.error];
+  const { transport, protocolVersion, tools, connectMs } = server;
   const numbers = [String(tools).padStart('TOOLS'.length), `${connectMs} ms`.padStart('CONNECT'.length)];
   return [name, { text, style: 'green' }, transport, protocolVersion, ...numbers];
 }
