@@ -27,19 +27,19 @@ const filesIn = (folder) => readdirSync(folder).map((name) => join(folder, name)
 t.test('an agent can be issued, listed and revoked alone, in memory and in a folder', async (t) => {
   for (const store of [undefined, folderAgentStore(join(t.testdir(), 'new', 'agents'))]) {
     const agents = open(t, store);
-    t.same(await agents.list(), []);
+    t.strictSame(await agents.list(), []);
     const bob = await agents.issue('bob');
     const ann = await agents.issue('ann_1.x', { scopes: ['read'] });
-    t.same(await agents.list(), ['ann_1.x', 'bob']);
-    t.same(Object.keys(await agents.get('ann_1.x')), ['name', 'scopes', 'issuedAt']);
+    t.strictSame(await agents.list(), ['ann_1.x', 'bob']);
+    t.strictSame(Object.keys(await agents.get('ann_1.x')), ['name', 'scopes', 'issuedAt']);
     const [annAs, bobAs] = [await agents.verify(ann), await agents.verify(bob)];
-    t.has(annAs, { id: 'ann_1.x', scopes: ['read'] });
+    t.hasStrict(annAs, { id: 'ann_1.x', scopes: ['read'] });
 
     t.equal(await agents.revoke('ann_1.x'), true);
-    t.same([annAs.revoked.aborted, bobAs.revoked.aborted], [true, false]);
+    t.strictSame([annAs.revoked.aborted, bobAs.revoked.aborted], [true, false]);
     await t.rejects(agents.verify(ann), { code: 'UNAUTHORIZED', message: /revoked.*new one/ });
     t.equal((await agents.verify(bob)).id, 'bob');
-    t.same([await agents.revoke('ann_1.x'), await agents.get('ann_1.x')], [false, undefined]);
+    t.strictSame([await agents.revoke('ann_1.x'), await agents.get('ann_1.x')], [false, undefined]);
 
     const again = await agents.issue('ann_1.x');
     t.equal((await agents.verify(again)).revoked.aborted, false);
@@ -80,9 +80,9 @@ t.test('the folder holds only hashes, and only its owner can read them', async (
   const folder = join(t.testdir(), 'agents');
   const token = await open(t, folderAgentStore(folder)).issue('ann');
   const [file, ...others] = filesIn(join(folder, 'active'));
-  t.same(others, []);
+  t.strictSame(others, []);
   t.notMatch(readFileSync(file, 'utf8'), token.slice(-32));
-  t.same([statSync(folder).mode & 0o777, statSync(file).mode & 0o777], [0o700, 0o600]);
+  t.strictSame([statSync(folder).mode & 0o777, statSync(file).mode & 0o777], [0o700, 0o600]);
 });
 
 t.test('of several processes that issue one name at once, one gets a token', async (t) => {
@@ -91,7 +91,7 @@ t.test('of several processes that issue one name at once, one gets a token', asy
   const runs = await Promise.all([1, 2, 3].map(() => elsewhere(folder, 'issue', ...names)));
   const agents = open(t, folderAgentStore(folder));
   const principals = await Promise.all(runs.flat().filter(Boolean).map(agents.verify));
-  t.same(principals.map(({ id }) => id).sort(), names.toSorted());
+  t.strictSame(principals.map(({ id }) => id).sort(), names.toSorted());
 });
 
 t.test('a revocation by another process reaches every verifier on the folder, and no other agent', async (t) => {
@@ -101,7 +101,7 @@ t.test('a revocation by another process reaches every verifier on the folder, an
   const anns = await Promise.all(replicas.map((replica) => replica.verify(ann)));
   const bobs = await Promise.all(replicas.map((replica) => replica.verify(bob)));
 
-  t.same(await elsewhere(folder, 'revoke', 'ann'), [true]);
+  t.strictSame(await elsewhere(folder, 'revoke', 'ann'), [true]);
   await Promise.all(anns.map(({ revoked }) => aborted(revoked)));
   for (const replica of replicas) await t.rejects(replica.verify(ann), { code: 'UNAUTHORIZED' });
   t.notOk(bobs.some(({ revoked }) => revoked.aborted));
@@ -178,7 +178,7 @@ t.test("a damaged agent's file fails that agent alone, and can be revoked", asyn
   await t.rejects(agents.verify(ann), { code: 'STORE_FAILED', message: /is damaged.*Revoke "ann"/ });
   t.equal((await agents.verify(bob)).id, 'bob');
   t.equal(await agents.revoke('ann'), true);
-  t.same(await agents.list(), ['bob']);
+  t.strictSame(await agents.list(), ['bob']);
 });
 
 t.test('version 1 of the agents folder opens, and its old notices are cleared away', async (t) => {
@@ -186,8 +186,11 @@ t.test('version 1 of the agents folder opens, and its old notices are cleared aw
   cpSync('fixtures/samples/agents-v1', folder, { recursive: true });
   const tokens = JSON.parse(readFileSync('fixtures/samples/agents-v1.tokens.json', 'utf8'));
   const agents = open(t, folderAgentStore(folder));
-  t.same(await agents.list(), ['Night-shift.2', 'planner']);
-  t.has(await agents.verify(tokens.planner), { scopes: ['mail:read', 'mail:send'], expiresAt: Date.UTC(2200, 0) });
+  t.strictSame(await agents.list(), ['Night-shift.2', 'planner']);
+  t.hasStrict(await agents.verify(tokens.planner), {
+    scopes: ['mail:read', 'mail:send'],
+    expiresAt: Date.UTC(2200, 0),
+  });
   t.equal((await agents.verify(tokens['Night-shift.2'])).id, 'Night-shift.2');
   await t.rejects(agents.verify(tokens.retired), { code: 'UNAUTHORIZED' });
 

@@ -28,7 +28,7 @@ t.test(
       site.routes[`${WELL_KNOWN}/mcp`] = () => ({ status: 404 });
       site.routes[sought.at(-1)] = () => ({ json: { resource: site.url, authorization_servers: [issuer.url] } });
       await logIn();
-      t.same(
+      t.strictSame(
         paths(site).filter((path) => path !== '/mcp'),
         sought,
       );
@@ -42,7 +42,7 @@ t.test('an issuer with no path is sought by OAuth metadata, and then by OpenID C
   issuer.routes[order[0]] = () => ({ status: 404 });
   issuer.routes[order[1]] = () => ({ json: issuer.metadata });
   await logIn();
-  t.same(paths(issuer), [...order, '/register', '/authorize', '/token']);
+  t.strictSame(paths(issuer), [...order, '/register', '/authorize', '/token']);
 });
 
 t.test('no login begins unless the metadata, of either kind, lists S256', async (t) => {
@@ -52,7 +52,7 @@ t.test('no login begins unless the metadata, of either kind, lists S256', async 
       if (openId) issuer.routes['/.well-known/oauth-authorization-server'] = () => ({ status: 404 });
       issuer.routes['/.well-known/openid-configuration'] = () => ({ json: issuer.metadata });
       await t.rejects(logIn(), { code: 'UNAUTHORIZED', message: /S256/ });
-      t.same(issuer.at('/authorize'), []);
+      t.strictSame(issuer.at('/authorize'), []);
     }
   }
 });
@@ -64,7 +64,7 @@ t.test('an iss that was not promised may be absent, and if present must match to
     issuer.redirect = (answer) => ({ ...answer, iss });
     await t.rejects(logIn(), { message: /names another issuer/ }, iss);
   }
-  t.same(issuer.at('/token'), []);
+  t.strictSame(issuer.at('/token'), []);
   issuer.redirect = (answer) => ({ ...answer, iss: undefined });
   await t.resolves(logIn());
 });
@@ -73,7 +73,7 @@ t.test('with no refresh token, a refused token leads to a new login', async (t) 
   const { issuer, site } = await world(t, { refreshes: false });
   const mcp = await open(t, site.url, { auth: oauth({ onAuthorize: consent }) });
   issuer.accessTokens.clear();
-  t.same(
+  t.strictSame(
     [await mcp.echo(), issuer.grants('authorization_code').length, issuer.grants('refresh_token')],
     ['done', 2, []],
   );
@@ -91,8 +91,8 @@ t.test('the token is in the Authorization header of every request, and in no URL
     await mcp.echo();
     if (methods.includes('GET')) await peer.sees('GET');
     await mcp.close();
-    t.same(new Set(peer.turns.map(({ method }) => method)), new Set(methods));
-    t.same(new Set(peer.turns.map(({ headers }) => headers.authorization)), new Set(['Bearer a-secret-token']));
+    t.strictSame(new Set(peer.turns.map(({ method }) => method)), new Set(methods));
+    t.strictSame(new Set(peer.turns.map(({ headers }) => headers.authorization)), new Set(['Bearer a-secret-token']));
     t.notMatch(peer.turns.map(({ url }) => url).join(), 'secret');
   }
 });

@@ -55,7 +55,7 @@ t.test('oauth logs in, refreshes and steps up against our server on every networ
     issuer.accessTokens.clear();
     const mcp = await open(t, way, auth);
     t.equal(await said(mcp.callTool('whoami')), 'ada', nameOf(way));
-    t.same([issuer.scopesAsked(), issuer.grants('refresh_token').length], [['notes:read'], 1]);
+    t.strictSame([issuer.scopesAsked(), issuer.grants('refresh_token').length], [['notes:read'], 1]);
 
     if (way.transport === 'websocket') {
       // A message on a socket has no HTTP status to carry a challenge, so its scopes are asked for at the start.
@@ -64,7 +64,7 @@ t.test('oauth logs in, refreshes and steps up against our server on every networ
       t.equal(await said(wider.callTool('write')), 'written');
     } else {
       t.equal(await said(mcp.callTool('write')), 'written');
-      t.same(issuer.scopesAsked(), ['notes:read', 'notes:read notes:write']);
+      t.strictSame(issuer.scopesAsked(), ['notes:read', 'notes:read notes:write']);
     }
     await mcp.close();
   }
@@ -143,13 +143,16 @@ t.test('a JWT gives its subject, scopes and expiry, for its own audience alone a
   const sign = (claims) => key.sign({ iss: issuer, aud: ['urn:api', resource], exp, ...claims });
 
   const token = await sign({ sub: 'ada', scope: 'a b' });
-  t.has(await verify(token, { resource }), {
+  t.hasStrict(await verify(token, { resource }), {
     id: 'ada',
     scopes: ['a', 'b'],
     expiresAt: exp * 1000,
     claims: { sub: 'ada' },
   });
-  t.has(await verify(await sign({ client_id: 'agent', scp: ['c'] }), { resource }), { id: 'agent', scopes: ['c'] });
+  t.hasStrict(await verify(await sign({ client_id: 'agent', scp: ['c'] }), { resource }), {
+    id: 'agent',
+    scopes: ['c'],
+  });
   await t.rejects(verify(token, { resource: 'urn:else' }), /another audience/);
   t.ok(await jwtVerifier({ issuer, jwks, audience: 'urn:api' })(token, { resource: 'urn:else' }));
   t.capture(Date, 'now', () => exp * 1000);

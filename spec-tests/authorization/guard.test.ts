@@ -54,7 +54,7 @@ t.test('every request and upgrade needs a token, and a refusal says why in its c
       [bearer('outage'), 503, undefined],
     ]) {
       const refused = await openRaw(t, transport, { url, headers }).catch((error) => error);
-      t.same(
+      t.strictSame(
         [refused.status, refused.headers['www-authenticate'], refused.message.includes('secret')],
         [status, challenge, false],
       );
@@ -101,7 +101,7 @@ t.test('the challenge leads to resource metadata that names the URL that was cal
         named,
         new URL(`/.well-known/oauth-protected-resource${new URL(resource).pathname}`, url),
       ]) {
-        t.same(await (await http(metadata)).json(), expected);
+        t.strictSame(await (await http(metadata)).json(), expected);
       }
       await get(resource, { ...bearer('ada+mcp'), host: '127.0.0.1:1' });
       t.equal(state.resources.at(-1), resource, 'the verifier is given the same, whatever port Host names');
@@ -117,7 +117,7 @@ t.test('behind a proxy the resource option is the audience, byte for byte', asyn
   ]) {
     const { url, state } = await serve(t, { resource, authorizationServers: [ISSUER] });
     t.match((await get(url, bearer('eve'))).headers['www-authenticate'], `resource_metadata="${metadata}"`);
-    t.same(state.resources, [resource]);
+    t.strictSame(state.resources, [resource]);
   }
   const { url } = await serve(t);
   t.equal(
@@ -204,7 +204,7 @@ t.test("a change to one principal's resource reaches that principal alone", (t) 
     await server.resourceUpdated('test://inbox', { principal: 'ada' });
     await server.resourceUpdated('test://text');
     const heard = async (peer) => (await peer.notified('resources/updated')).params.uri;
-    t.same(
+    t.strictSame(
       [await heard(peers[0]), await heard(peers[0]), await heard(peers[1])],
       ['test://inbox', 'test://text', 'test://text'],
     );
@@ -222,7 +222,7 @@ t.test("revoking one agent closes its streams and sockets and refuses its next r
     t.equal(getEventListeners(agents.ada.signal, 'abort').length, 0);
     agents.ada.abort();
     const ending = await (ada.closed ?? stream.text);
-    if (ada.socket) t.same(ending, { code: 1008 });
+    if (ada.socket) t.strictSame(ending, { code: 1008 });
     else t.equal((await ada.start(call(1, 'whoami'))).status, 401);
     await server.resourceUpdated('test://text');
     await bea.notified('resources/updated');

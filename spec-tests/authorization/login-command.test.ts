@@ -25,22 +25,22 @@ t.test('login opens the browser without a shell, prints the URL too, and later c
   issuer.metadata.authorization_endpoint += `#$(touch\${IFS}${planted});'&`;
 
   t.match(await mcpwire('tools', site.url), { code: 4, stderr: `Run: mcpwire login ${site.url}\n` });
-  t.same([issuer.requests, existsSync(file)], [[], false], 'only login talks to the issuer');
+  t.strictSame([issuer.requests, existsSync(file)], [[], false], 'only login talks to the issuer');
   const login = await mcpwire('login', site.url);
   t.match(login, { code: 0, stdout: file });
   const [opened, ...more] = JSON.parse(readFileSync(`${env.BROWSER}.json`, 'utf8'));
   t.match(login.stderr, `\n${opened}\n`);
-  t.same([opened.endsWith(`${planted});'&`), more, existsSync(planted)], [true, [], false]);
+  t.strictSame([opened.endsWith(`${planted});'&`), more, existsSync(planted)], [true, [], false]);
 
-  t.has(await mcpwire('call', site.url, 'echo'), { code: 0, stdout: 'done\n' });
+  t.hasStrict(await mcpwire('call', site.url, 'echo'), { code: 0, stdout: 'done\n' });
   t.match(await mcpwire('tools', site.url, '-H', 'Authorization: Bearer my-own'), { code: 4 }, 'a header goes first');
   const hostile = await mcpwire('call', site.url, "needs:$(id);'");
-  t.match(hostile, { code: 4, stderr: `--scope '$(id);'\\'''` }, 'a scope is quoted in the command to run');
+  t.matchStrict(hostile, { code: 4, stderr: `--scope '$(id);'\\'''` }, 'a scope is quoted in the command to run');
 
   site.close();
   const logout = await mcpwire('logout', site.url, '--json');
-  t.same(JSON.parse(logout.stdout), [{ issuer: issuer.url, resource: site.url, revoked: true }]);
-  t.same([issuer.refreshTokens.size, JSON.parse(readFileSync(file, 'utf8')).logins], [0, []]);
+  t.strictSame(JSON.parse(logout.stdout), [{ issuer: issuer.url, resource: site.url, revoked: true }]);
+  t.strictSame([issuer.refreshTokens.size, JSON.parse(readFileSync(file, 'utf8')).logins], [0, []]);
   t.match(await mcpwire('logout', site.url), { code: 0, stdout: /no login/ });
 });
 
@@ -53,13 +53,13 @@ t.test('a new login keeps the scopes and client of the last, and one that fails 
   t.match(await mcpwire('tools', ...notes), { code: 4, stderr: `Run: mcpwire login notes --config '${config}'` });
   await mcpwire('login', ...notes, '--client-id', 'mine', '--client-secret', 'its-secret', '--scope', 'a b');
   const second = await mcpwire('login', ...notes, '--scope', 'c', '--json');
-  t.same(JSON.parse(second.stdout), {
+  t.strictSame(JSON.parse(second.stdout), {
     loggedIn: true,
     issuer: issuer.url,
     resource: site.url,
     scopes: ['a', 'b', 'c'],
   });
-  t.same(
+  t.strictSame(
     [issuer.at('/register'), issuer.at('/token')[1].headers.authorization],
     [[], `Basic ${btoa('mine:its-secret')}`],
   );
@@ -73,7 +73,7 @@ t.test('a new login keeps the scopes and client of the last, and one that fails 
   for (const command of ['login', 'logout', 'tools']) {
     t.match(await mcpwire(command, ...notes), { stderr: `${file} is damaged` }, command);
   }
-  t.same([readFileSync(file, 'utf8'), issuer.scopesAsked().length], [saved.slice(0, -20), 3]);
+  t.strictSame([readFileSync(file, 'utf8'), issuer.scopesAsked().length], [saved.slice(0, -20), 3]);
 });
 
 t.test('login works where only some calls are challenged, and says so where none is', async (t) => {
@@ -101,7 +101,7 @@ t.test('with no browser at hand, the redirect can be pasted', { skip: withoutTer
   await reply('', `${redirect.headers.get('location')}\r`);
   const { code, stdout } = await ended;
   t.match({ code, stdout }, { code: 0, stdout: /Paste its address.*Logged in/s });
-  t.same(
+  t.strictSame(
     issuer.secrets.filter((secret) => stdout.includes(secret)),
     [],
   );

@@ -32,7 +32,7 @@ async function world(t, issuerOptions = {}, store = memoryTokenStore()) {
       (error) => error,
     );
     t.match(error, { code, message }, String(message));
-    t.same(
+    t.strictSame(
       issuer.secrets.filter((secret) => inspect(error, { depth: 9 }).includes(secret)),
       [],
       'no secret shows',
@@ -51,20 +51,20 @@ t.test('a 401 leads to registration, a login with PKCE, state and resource, and 
   const mcp = await open({ clientName: 'Planner' }, { headers: { 'x-api-key': 'for-the-server' } });
   t.equal((await mcp.callTool('echo')).content[0].text, 'done');
 
-  t.same(
+  t.strictSame(
     issuer.requests.map(({ path }) => path),
     [ISSUER_METADATA, '/register', '/authorize', '/token'],
   );
-  t.has(JSON.parse(issuer.at('/register')[0].body), {
+  t.hasStrict(JSON.parse(issuer.at('/register')[0].body), {
     client_name: 'Planner',
     application_type: 'native',
     grant_types: ['authorization_code', 'refresh_token'],
     token_endpoint_auth_method: 'none',
   });
   const { params } = issuer.at('/authorize')[0];
-  t.match(params, { resource: site.url, code_challenge_method: 'S256', state: /.{40}/, scope: undefined });
+  t.matchStrict(params, { resource: site.url, code_challenge_method: 'S256', state: /.{40}/, scope: undefined });
   t.notMatch(JSON.stringify(issuer.requests), 'for-the-server', "the server's headers stay with the server");
-  await t.rejects(fetch(params.redirect_uri), 'the loopback port is closed again');
+  await t.rejects(fetch(params.redirect_uri), { cause: { code: 'ECONNREFUSED' } }, 'the loopback port is closed again');
 });
 
 t.test('five 401s at once cause one refresh', async (t) => {
@@ -73,7 +73,7 @@ t.test('five 401s at once cause one refresh', async (t) => {
   for (const round of [1, 2]) {
     issuer.accessTokens.clear();
     await Promise.all([1, 2, 3, 4, 5].map(() => mcp.callTool('echo')));
-    t.same([issuer.grants('refresh_token').length, issuer.scopesAsked().length], [round, 1]);
+    t.strictSame([issuer.grants('refresh_token').length, issuer.scopesAsked().length], [round, 1]);
   }
 });
 
@@ -92,7 +92,7 @@ t.test(
       issuer.accessTokens.delete(old);
     };
     const run = () => promisify(execFile)(process.execPath, ['fixtures/authorization/five-calls.js', site.url, file]);
-    t.same(
+    t.strictSame(
       (await Promise.all([run(), run()])).map(({ stdout }) => stdout.trim()),
       ['5', '5'],
     );
@@ -126,14 +126,14 @@ t.test("an issuer with a path is sought in the specification's order, and never 
 
   const findings = [`describes another issuer, "${issuer.origin}"`, 'is not a JSON object', 'answered 404'];
   await fails(open(), order.map((path, index) => `  GET ${issuer.origin}${path} ${findings[index]}`).join('\n'));
-  t.same(
+  t.strictSame(
     issuer.requests.map(({ path }) => path),
     order,
   );
 
   issuer.routes[order[2]] = () => ({ json: issuer.metadata });
   await open();
-  t.same([issuer.scopesAsked().length, issuer.at(ISSUER_METADATA)], [1, []]);
+  t.strictSame([issuer.scopesAsked().length, issuer.at(ISSUER_METADATA)], [1, []]);
 });
 
 t.test('a 403 for read and then for write asks for the union, and a refresh is not tried', async (t) => {
@@ -142,11 +142,11 @@ t.test('a 403 for read and then for write asks for the union, and a refresh is n
   site.metadata.scopes_supported = ['everything'];
   const mcp = await open();
   for (const scope of ['read', 'write', 'read']) await mcp.callTool(`needs:${scope}`);
-  t.same(issuer.scopesAsked(), ['basic', 'basic read', 'basic read write']);
-  t.same([issuer.at('/register').length, issuer.grants('refresh_token').length], [1, 0]);
+  t.strictSame(issuer.scopesAsked(), ['basic', 'basic read', 'basic read write']);
+  t.strictSame([issuer.at('/register').length, issuer.grants('refresh_token').length], [1, 0]);
 
   await Promise.all(['a', 'b', 'c', 'd', 'a'].map((scope) => mcp.callTool(`needs:${scope}`)));
-  t.same(issuer.scopesAsked().at(-1).split(' ').sort(), ['a', 'b', 'basic', 'c', 'd', 'read', 'write']);
+  t.strictSame(issuer.scopesAsked().at(-1).split(' ').sort(), ['a', 'b', 'basic', 'c', 'd', 'read', 'write']);
 });
 
 t.test('one operation has at most three authorizations, across probes and fallbacks', async (t) => {
@@ -159,7 +159,7 @@ t.test('one operation has at most three authorizations, across probes and fallba
     return site.challenge(403, { error: 'insufficient_scope', scope: `more-${++asked}` });
   };
   await fails(open(), /403/);
-  t.same(issuer.scopesAsked(), ['more-1', 'more-1 more-2', 'more-1 more-2 more-3']);
+  t.strictSame(issuer.scopesAsked(), ['more-1', 'more-1 more-2', 'more-1 more-2 more-3']);
   t.ok(
     site.at('/mcp').some(({ method }) => method === 'GET'),
     'the other transport was tried',
@@ -175,7 +175,7 @@ t.test('a token that was just issued and is refused all the same is not asked fo
 
   site.routes['/mcp'] = () => site.challenge(401, { error: 'invalid_token', error_description: 'Wrong audience' });
   await fails(mcp.callTool('echo'), /refused the token \(401: Wrong audience\).*operator/);
-  t.same([issuer.grants('refresh_token').length, issuer.scopesAsked().length], [1, 3]);
+  t.strictSame([issuer.grants('refresh_token').length, issuer.scopesAsked().length], [1, 3]);
 
   site.routes['/mcp'] = () => ({ status: 403 });
   await t.rejects(mcp.callTool('echo'), { status: 403 });
@@ -191,9 +191,12 @@ t.test(
     const before = issuer.requests.length;
     await mcp.callTool('echo');
 
-    t.same([site.at(RESOURCE_METADATA).length, issuer.requests.length, next.at('/register').length], [2, before, 1]);
+    t.strictSame(
+      [site.at(RESOURCE_METADATA).length, issuer.requests.length, next.at('/register').length],
+      [2, before, 1],
+    );
     const oldCredentials = [...issuer.secrets, issuer.at('/authorize')[0].params.client_id];
-    t.same(
+    t.strictSame(
       oldCredentials.filter((text) => JSON.stringify(next.requests).includes(text)),
       [],
     );
@@ -213,7 +216,7 @@ t.test('a pre-registered client is never shown to another issuer', async (t) => 
   await fails(mcp.callTool('echo'), message);
   await fails(open(client), message);
   await fails(connect(site.url, { auth: clientCredentials({ ...client, issuer: issuer.url }) }), message);
-  t.same([issuer.at('/register'), next.requests], [[], []]);
+  t.strictSame([issuer.at('/register'), next.requests], [[], []]);
 });
 
 t.test('a resource that is a bare origin is sent byte for byte', async (t) => {
@@ -224,7 +227,7 @@ t.test('a resource that is a bare origin is sent byte for byte', async (t) => {
     issuer.accessTokens.clear();
     await mcp.callTool('echo');
     const sent = [...issuer.at('/authorize'), ...issuer.at('/token')].map(({ params }) => params.resource);
-    t.same(sent, Array(3).fill(site.origin + slash));
+    t.strictSame(sent, Array(3).fill(site.origin + slash));
   }
 });
 
@@ -235,7 +238,7 @@ t.test('a token goes only to the resource that it was issued for', async (t) => 
   other.metadata.resource = site.url;
   await fails(connect(other.url, { auth: auth() }), `is for another resource, ${site.url}`);
   await fails(connect(`${site.origin}/sibling/mcp`, { auth: auth() }), 'is for another resource');
-  t.same(
+  t.strictSame(
     [...other.requests, ...site.at('/sibling/mcp')].filter(({ headers }) => headers.authorization),
     [],
   );
@@ -261,7 +264,7 @@ t.test('an endpoint under the same resource gets the saved token once it has nam
   site.metadata.resource = site.origin;
   await open();
   await (await connect(`${site.origin}/second/mcp`, { auth: auth() })).close();
-  t.same(
+  t.strictSame(
     site
       .at('/second/mcp')
       .slice(0, 2)
@@ -274,11 +277,11 @@ t.test('an endpoint under the same resource gets the saved token once it has nam
 t.test('a bare host logs in at the path that works, and the token goes to no other', async (t) => {
   const { issuer, site, auth } = await world(t);
   for (const provider of [auth(), auth()]) await (await connect(site.origin, { auth: provider })).close();
-  t.same(
+  t.strictSame(
     issuer.at('/token').map(({ params }) => params.resource),
     [site.url],
   );
-  t.same(
+  t.strictSame(
     site.at('/').filter(({ headers }) => headers.authorization),
     [],
   );
@@ -296,7 +299,7 @@ t.test('a discovered URL must be HTTPS, or on loopback when the target is', asyn
   for (const name of ['authorization', 'token', 'registration']) {
     const { issuer, open, fails } = await world(t, { metadata: { [`${name}_endpoint`]: 'other:place' } });
     await fails(open(), new RegExp(`The ${name} endpoint .* must be HTTPS`));
-    t.same(issuer.scopesAsked(), []);
+    t.strictSame(issuer.scopesAsked(), []);
   }
   const { site, open, fails } = await world(t);
   site.metadata.authorization_servers = ['other:place'];
@@ -312,7 +315,7 @@ t.test('a redirect from the token endpoint is not followed', async (t) => {
   const elsewhere = await serve(t);
   issuer.routes['/token'] = () => ({ status: 307, headers: { location: elsewhere.origin } });
   await fails(open(), /token answered 307/);
-  t.same(elsewhere.requests, []);
+  t.strictSame(elsewhere.requests, []);
 });
 
 t.test('a denied consent, a wrong state and a wrong issuer each name the cause, and no code is spent', async (t) => {
@@ -335,7 +338,7 @@ t.test('a denied consent, a wrong state and a wrong issuer each name the cause, 
     issuer.redirect = (answer) => Object.assign(answer, change);
     await fails(open(), message);
   }
-  t.same([issuer.scopesAsked().length, issuer.at('/token')], [cases.length, []]);
+  t.strictSame([issuer.scopesAsked().length, issuer.at('/token')], [cases.length, []]);
 });
 
 t.test('broken metadata and a refused registration each name the cause', async (t) => {
@@ -365,7 +368,7 @@ t.test('broken metadata and a refused registration each name the cause', async (
     const broken = await world(t);
     breakIt(broken);
     await broken.fails(broken.open(), message, code);
-    t.same(broken.issuer.scopesAsked(), []);
+    t.strictSame(broken.issuer.scopesAsked(), []);
   }
 });
 
@@ -381,7 +384,7 @@ t.test('a 2025-03-26 server is its own issuer, with or without metadata', async 
       '/.well-known/oauth-protected-resource',
       ISSUER_METADATA,
     ];
-    t.same(
+    t.strictSame(
       issuer.requests.slice(1, 5).map(({ path }) => path),
       [...sought, '/register'],
     );
@@ -406,7 +409,7 @@ t.test('scopes come from the challenge and the options, and otherwise from the m
     site.scope = challenged;
     site.metadata.scopes_supported = ['a', 'b'];
     await open({ scopes });
-    t.has(issuer.at('/authorize')[0].params, { scope: asked, prompt: 'consent' });
+    t.hasStrict(issuer.at('/authorize')[0].params, { scope: asked, prompt: 'consent' });
   }
 });
 
@@ -418,10 +421,10 @@ t.test('a token is refreshed before it expires, and a refresh token that is not 
   advance(t, 3_590_000);
   await Promise.all([mcp.callTool('echo'), mcp.callTool('echo')]);
 
-  t.same([issuer.grants('refresh_token').length, site.at(RESOURCE_METADATA).length], [1, 1]);
+  t.strictSame([issuer.grants('refresh_token').length, site.at(RESOURCE_METADATA).length], [1, 1]);
   const [{ tokens: renewed }] = await store.list();
   t.equal(site.at('/mcp').at(-1).headers.authorization, `Bearer ${renewed.access}`);
-  t.same([renewed.access === tokens.access, renewed.refresh], [false, tokens.refresh]);
+  t.strictSame([renewed.access === tokens.access, renewed.refresh], [false, tokens.refresh]);
 });
 
 t.test('a refused refresh names the cause once, or leads to a new login where a person is at hand', async (t) => {
@@ -439,7 +442,7 @@ t.test('a refused refresh names the cause once, or leads to a new login where a 
     await fails(unattended.callTool('echo'), /refused the token.*Log in/);
     await attended.callTool('echo');
     await unattended.callTool('echo');
-    t.same(
+    t.strictSame(
       [issuer.grants('refresh_token').length, issuer.scopesAsked().length, issuer.at('/register').length],
       [1, 2, 1],
     );
@@ -465,7 +468,7 @@ t.test('a login that breaks after the person was asked is not started again in t
   issuer.accessTokens.clear();
   issuer.routes['/token'] = ({ hangUp }) => hangUp();
   await fails(mcp.callTool('echo'), /Authorization needs POST .* failed/);
-  t.same([mcp.state, issuer.scopesAsked().length], ['connected', 2]);
+  t.strictSame([mcp.state, issuer.scopesAsked().length], ['connected', 2]);
   await fails(open({ onAuthorize: () => Promise.reject(new Error('No screen')) }), /No screen/);
 });
 
@@ -476,7 +479,7 @@ t.test('a client that the issuer has forgotten registers again', async (t) => {
   issuer.accessTokens.clear();
   issuer.routes['/token'] = ({ params }) => params.refresh_token && { status: 401, json: { error: 'invalid_client' } };
   await mcp.callTool('echo');
-  t.same([issuer.at('/register').length, issuer.scopesAsked().at(-1)], [2, 'read']);
+  t.strictSame([issuer.at('/register').length, issuer.scopesAsked().at(-1)], [2, 'read']);
 
   // With no refresh token to be refused, all that shows is a login that never comes back.
   const silent = await world(t, { refreshes: false });
@@ -495,7 +498,7 @@ t.test('a web application hands back the redirect itself', async (t) => {
   await fails(open({ redirectUri, onAuthorize() {} }), /onAuthorize must return the URL/);
   t.equal(JSON.parse(issuer.at('/register')[0].body).application_type, 'web');
   await open({ redirectUri, clientMetadataUrl, onAuthorize });
-  t.has(issuer.at('/token')[0].params, { client_id: clientMetadataUrl, redirect_uri: redirectUri });
+  t.hasStrict(issuer.at('/token')[0].params, { client_id: clientMetadataUrl, redirect_uri: redirectUri });
 });
 
 t.test('the clocks stop during a login, and an abort ends it and frees its port', async (t) => {
@@ -505,7 +508,7 @@ t.test('the clocks stop during a login, and an abort ends it and frees its port'
   const onAuthorize = (url, { signal }) => ((shown = { url, signal }), stop.abort());
   await t.rejects(open({ onAuthorize }, { signal: stop.signal }), { code: 'ABORTED' });
   t.ok(shown.signal.aborted);
-  await t.rejects(fetch(shown.url.searchParams.get('redirect_uri')));
+  await t.rejects(fetch(shown.url.searchParams.get('redirect_uri')), { cause: { code: 'ECONNREFUSED' } });
 
   const mcp = await open({
     onAuthorize: (url) => void setTimeout(consent, url.searchParams.has('scope') ? 1200 : 0, url),
@@ -518,20 +521,20 @@ t.test('a damaged token file is reported when a token is needed, before anyone i
   writeFileSync(file, '{');
   const { issuer, open, fails } = await world(t, {}, fileTokenStore(file));
   await fails(open(), `${file} is damaged`, 'STORE_FAILED');
-  t.same([issuer.requests, readFileSync(file, 'utf8')], [[], '{']);
+  t.strictSame([issuer.requests, readFileSync(file, 'utf8')], [[], '{']);
 });
 
 t.test('logout revokes both tokens, and forgets them even when it cannot', async (t) => {
   const { issuer, site, store, open } = await world(t);
   await open();
-  t.same(await logout(`${site.origin}/other`, { store }), []);
-  t.same(await logout(site.origin, { store }), [{ issuer: issuer.url, resource: site.url, revoked: true }]);
-  t.same([issuer.accessTokens.size, issuer.refreshTokens.size, await store.list()], [0, 0, []]);
+  t.strictSame(await logout(`${site.origin}/other`, { store }), []);
+  t.strictSame(await logout(site.origin, { store }), [{ issuer: issuer.url, resource: site.url, revoked: true }]);
+  t.strictSame([issuer.accessTokens.size, issuer.refreshTokens.size, await store.list()], [0, 0, []]);
 
   await open();
   issuer.routes['/revoke'] = ({ params }) => ({ status: 400, json: { error: 'no', error_description: params.token } });
   t.match(await logout(site.url, { store }), [{ revoked: false, failure: /answered 400, no \(\[redacted\]\)/ }]);
-  t.same(await store.list(), []);
+  t.strictSame(await store.list(), []);
 });
 
 t.test('client credentials get, renew and widen a token with no person at hand', async (t) => {
@@ -546,11 +549,11 @@ t.test('client credentials get, renew and widen a token with no person at hand',
   advance(t, 3_590_000);
   await mcp.callTool('echo');
   const sent = issuer.at('/token').map(({ params }) => params);
-  t.same(
+  t.strictSame(
     sent.map(({ scope }) => scope),
     ['read', 'read write', 'read write', 'read write'],
   );
-  t.has(sent[0], { grant_type: 'client_credentials', client_secret: 'its-secret', resource: site.url });
+  t.hasStrict(sent[0], { grant_type: 'client_credentials', client_secret: 'its-secret', resource: site.url });
 
   issuer.accessTokens.clear();
   issuer.routes['/token'] = () => ({
@@ -582,7 +585,7 @@ t.test('client credentials sign with a private key of any usual kind', async (t)
       subject: 'agent',
       audience: issuer.url,
     });
-    t.same(signed.protectedHeader, { alg, kid: 'k' });
+    t.strictSame(signed.protectedHeader, { alg, kid: 'k' });
   }
   t.throws(
     () => clientCredentials({ clientId: 'a', privateKey: ec.privateKey, algorithm: 'RS256' }),
@@ -607,7 +610,7 @@ t.test('OAuth goes by the proxy and trusts the private CA of its connection', { 
     message: /Authorization needs.*the tls option/,
   });
   await (await connect(site.url, { auth, tls: { ca: tls.cert } })).close();
-  t.same([tunnels.length, issuer.requests.map(({ path }) => path)], [3, [ISSUER_METADATA, '/token']]);
+  t.strictSame([tunnels.length, issuer.requests.map(({ path }) => path)], [3, [ISSUER_METADATA, '/token']]);
 });
 
 t.test('unfit options are refused at once', async (t) => {
@@ -626,7 +629,7 @@ t.test('the Bearer challenge is read among others, however it is written', async
     'Basic realm="x, Bearer scope=\\"no\\"", bearer ERROR = invalid_token,scope="a:b  c" resource_metadata=https://a.example/m?x=1',
     'Negotiate abc==, DPoP scope="no", Bearer error="invalid\\_token", scope="a:b c", resource_metadata="https://a.example/m?x=1", DPoP error="no"',
   ]) {
-    t.same(parseBearer(header), { ...expected, description: undefined });
+    t.strictSame(parseBearer(header), { ...expected, description: undefined });
   }
-  for (const header of [undefined, 'Bearer', 'Basic scope="no"', '"=,']) t.same(parseBearer(header).scopes, []);
+  for (const header of [undefined, 'Bearer', 'Basic scope="no"', '"=,']) t.strictSame(parseBearer(header).scopes, []);
 });

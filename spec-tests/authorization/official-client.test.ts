@@ -10,7 +10,7 @@ async function passes(t, revision, count) {
   const scored = await scoredScenarios('client', revision);
   t.equal(scored.length, count, 'scored scenarios');
   const { code, output, scenarios } = await runSuite(...CLIENT, '--requirements', revision);
-  for (const name of [...scored, ...UNSCORED]) t.same(faultsOf(scenarios.get(name)), [], name);
+  for (const name of [...scored, ...UNSCORED]) t.strictSame(faultsOf(scenarios.get(name)), [], name);
   t.equal(code, 0, 'the suite agrees', { output: output.slice(-4000) });
 }
 
@@ -24,5 +24,5 @@ t.test('the official suite passes every client scenario of 2026-07-28, and clien
 
 t.test("the official suite passes both scenarios of 2025-03-26's authorization", async (t) => {
   const { code, scenarios } = await runSuite(...CLIENT, '--suite', 'backcompat');
-  t.same([code, [...scenarios.values()].map(faultsOf)], [0, [[], []]]);
+  t.strictSame([code, [...scenarios.values()].map(faultsOf)], [0, [[], []]]);
 });

@@ -57,9 +57,11 @@ t.test(
     t.match(await call('whoami'), { code: 4, stdout: /^$/, stderr: `Run: mcpwire login ${url}\n` });
     t.match(await login(env, 'Deny'), { code: 4, stderr: /Consent was denied/, page: { text: /^Not logged in/ } });
     t.match(await login(env, 'Allow'), { code: 0, stdout: `Logged in to ${url}`, page: { text: /^Logged in/ } });
-    t.has(await call('whoami'), { code: 0, stdout: 'ada\n' });
-    t.has(await call('whoami', url.replace('http', 'ws')), { code: 0, stdout: 'ada\n' });
-    t.has(await run(['check', url, '--protocol-version', '2026-07-28', '--only', 'jsonrpc'], { env }), { code: 0 });
+    t.hasStrict(await call('whoami'), { code: 0, stdout: 'ada\n' });
+    t.hasStrict(await call('whoami', url.replace('http', 'ws')), { code: 0, stdout: 'ada\n' });
+    t.hasStrict(await run(['check', url, '--protocol-version', '2026-07-28', '--only', 'jsonrpc'], { env }), {
+      code: 0,
+    });
 
     t.match(await call('write'), {
       code: 4,
@@ -70,7 +72,7 @@ t.test(
     // This issuer ends the whole grant if a refresh token is used twice.
     const before = saved();
     save({ ...before, tokens: { ...before.tokens, access: 'no-longer-valid' } });
-    t.has(await Promise.all([1, 2, 3].map(() => call('write'))), Array(3).fill({ code: 0, stdout: 'written\n' }));
+    t.hasStrict(await Promise.all([1, 2, 3].map(() => call('write'))), Array(3).fill({ code: 0, stdout: 'written\n' }));
     const refreshed = saved();
     t.not(refreshed.tokens.refresh, before.tokens.refresh);
 
@@ -88,7 +90,7 @@ t.test("the SDK 2 client's OAuth reaches our server, in both eras", withBrowser,
   const application = await serve(t, () => ({ body: 'Back' }));
   const client = peer(t, 'sdk2-oauth-client.js', url, `${application.origin}/callback`);
   const page = await press('Allow', await client.read());
-  t.same([await client.ask(page.url), await client.read()], ['2025-11-25 ada', '2026-07-28 ada']);
+  t.strictSame([await client.ask(page.url), await client.read()], ['2025-11-25 ada', '2026-07-28 ada']);
 });
 
 t.test('client credentials from oidc-provider reach our server on every network transport', async (t) => {

@@ -22,7 +22,7 @@ const commands = ['exit', 'talk'].map(
 
 function holdsNone(t, label, output, more = []) {
   const leaks = output.split('\n').filter((line) => ['PLANTED', ...more].some((secret) => line.includes(secret)));
-  t.same(leaks, [], label);
+  t.strictSame(leaks, [], label);
 }
 
 /** The URLs of servers that each repeat the request in another way, and of one that has closed. */

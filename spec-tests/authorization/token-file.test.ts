@@ -26,13 +26,13 @@ t.test('the token file is private, versioned, and keyed by issuer and resource',
   const file = join(folder, 'tokens.json');
   const store = fileTokenStore(file);
   const otherIssuer = { ...a, issuer: 'https://other.example' };
-  t.same(await store.list(), []);
+  t.strictSame(await store.list(), []);
   for (const login of [a, b, otherIssuer, a]) await put(store, { ...login });
   await store.update(b, async () => undefined);
 
-  t.same(JSON.parse(readFileSync(file, 'utf8')), { version: 1, logins: [otherIssuer, a] });
-  t.same([statSync(folder).mode & 0o777, statSync(file).mode & 0o777], [0o700, 0o600]);
-  t.same(readdirSync(folder), ['tokens.json']);
+  t.strictSame(JSON.parse(readFileSync(file, 'utf8')), { version: 1, logins: [otherIssuer, a] });
+  t.strictSame([statSync(folder).mode & 0o777, statSync(file).mode & 0o777], [0o700, 0o600]);
+  t.strictSame(readdirSync(folder), ['tokens.json']);
 });
 
 t.test(
@@ -46,7 +46,7 @@ t.test(
     await Promise.all([a, a, b].map(count)).finally(() => clearInterval(reader));
     await Promise.all(reads);
     const counts = (await store.list()).map(({ resource, tokens }) => [resource, tokens.issuedAt]);
-    t.same(Object.fromEntries(counts), { [a.resource]: 30, [b.resource]: 15 });
+    t.strictSame(Object.fromEntries(counts), { [a.resource]: 30, [b.resource]: 15 });
   },
 );
 
@@ -59,10 +59,10 @@ t.test('a process that holds one login delays no other, and its death frees the 
 
   const waiting = put(store, a);
   await put(store, b);
-  t.same(await store.list(), [b]);
+  t.strictSame(await store.list(), [b]);
   holder.kill('SIGKILL');
   await waiting;
-  t.same(await store.list(), [b, a]);
+  t.strictSame(await store.list(), [b, a]);
 });
 
 t.test('a lock that another machine left behind is taken over once it is old', async (t) => {
@@ -72,7 +72,7 @@ t.test('a lock that another machine left behind is taken over once it is old', a
   writeFileSync(holder, '');
   utimesSync(holder, 0, 0);
   await put(fileTokenStore(file), a);
-  t.same(await fileTokenStore(file).list(), [a]);
+  t.strictSame(await fileTokenStore(file).list(), [a]);
 });
 
 t.test('a damaged token file is reported without its contents, and never overwritten', async (t) => {
@@ -102,7 +102,7 @@ t.test(
   'a token file may be empty, saved by an editor, or behind a link, and keeps fields it does not know',
   async (t) => {
     const folder = t.testdir({ 'empty.json': '' });
-    t.same(await fileTokenStore(join(folder, 'empty.json')).list(), []);
+    t.strictSame(await fileTokenStore(join(folder, 'empty.json')).list(), []);
 
     const [real, link] = [join(folder, 'real.json'), join(folder, 'link.json')];
     const content = { version: 1, note: 'mine', logins: [{ ...a, later: true }] };
@@ -110,7 +110,7 @@ t.test(
     symlinkSync(real, link);
     await put(fileTokenStore(link), b);
     t.ok(lstatSync(link).isSymbolicLink());
-    t.same(JSON.parse(readFileSync(real, 'utf8')), { ...content, logins: [...content.logins, b] });
+    t.strictSame(JSON.parse(readFileSync(real, 'utf8')), { ...content, logins: [...content.logins, b] });
   },
 );
 
@@ -120,7 +120,7 @@ t.test('a process that slept through its lock does not wipe the newer token', as
   const newer = { ...a, tokens: { access: 'newer', issuedAt: 1 } };
   await put(store, a);
   await store.update(a, async () => writeFileSync(file, JSON.stringify({ version: 1, logins: [newer] })));
-  t.same(await store.list(), [newer]);
+  t.strictSame(await store.list(), [newer]);
 });
 
 t.test('a token file that cannot be reached is named', async (t) => {
@@ -131,7 +131,7 @@ t.test('a token file that cannot be reached is named', async (t) => {
 
 t.test('version 1 of the token file opens, and gives each endpoint its own token alone', async (t) => {
   const store = fileTokenStore(SAMPLE);
-  t.same(await store.list(), JSON.parse(readFileSync(SAMPLE, 'utf8')).logins);
+  t.strictSame(await store.list(), JSON.parse(readFileSync(SAMPLE, 'utf8')).logins);
   // Asking for a token that is not due reads the file and sends nothing.
   const tokenFor = (url) =>
     oauth({ store })

@@ -76,7 +76,7 @@ for (const transport of NETWORK_TRANSPORTS) {
     const call = await peer.sees('tools/call');
     t.equal((await peer.sees('notifications/cancelled')).message.params.requestId, call.message.id);
     call.reply(answer(call.message));
-    t.same([await mcp.echo(), mcp.warnings], ['hi', []]);
+    t.strictSame([await mcp.echo(), mcp.warnings], ['hi', []]);
   });
 
   t.test(`a server's ping is answered at once, and an unknown request with -32601: ${transport}`, async (t) => {
@@ -120,7 +120,7 @@ for (const transport of NETWORK_TRANSPORTS) {
     const refusal = await failure(mcp.echo());
     t.ok(refusal instanceof RpcError && !(refusal instanceof McpwireError));
     t.match(refusal, { code: 1, message: /tools\/call echo on \w+:\/\/127.0.0.1.* bad \[redacted\]/ });
-    t.same(
+    t.strictSame(
       new Set(events.map(({ type }) => type).filter((type) => type !== 'event')),
       new Set(['request', 'response', 'send', 'receive']),
     );
@@ -179,7 +179,7 @@ t.test('a list is followed through an empty cursor, and ends at a null or repeat
       t,
       (turn) => turn.is('tools/list') && turn.reply(result(turn.message, pages.get(turn.message.params?.cursor))),
     );
-    t.same(await mcp.listTools(), ['1', '2', '3'].map(tool));
+    t.strictSame(await mcp.listTools(), ['1', '2', '3'].map(tool));
   }
   const [endless] = await overSocket(
     t,
@@ -192,14 +192,14 @@ t.test('a list is followed through an empty cursor, and ends at a null or repeat
 
 t.test('a list that is neither declared nor implemented is empty, and a declared one is an error', async (t) => {
   const [mcp] = await overSocket(t);
-  t.same(await mcp.listResourceTemplates(), []);
+  t.strictSame(await mcp.listResourceTemplates(), []);
   await t.rejects(mcp.listPrompts(), { code: -32601 });
 });
 
 t.test('notifications from before the handshake are delivered just after connect', async (t) => {
   const mcp = await connect(scriptedStdio(t, 'early-notification').entry);
   t.teardown(() => mcp.close());
-  t.same(await next(mcp, 'notification'), {
+  t.strictSame(await next(mcp, 'notification'), {
     method: 'notifications/message',
     params: { level: 'info', data: 'early' },
   });
@@ -212,7 +212,7 @@ t.test('a listener that throws breaks nothing', async (t) => {
   );
   mcp.on('notification', () => Promise.reject(new Error('listener')));
   t.equal(await mcp.echo('hi', { onProgress: () => JSON.parse('{') }), 'hi');
-  t.same(
+  t.strictSame(
     mcp.warnings.map(({ code }) => code),
     Array(3).fill('BACKGROUND_FAILURE'),
   );
@@ -240,7 +240,7 @@ t.test('the clocks stop while a question is answered, and a form gets its defaul
     { onElicit },
     { revision: '2026-07-28' },
   );
-  t.same(
+  t.strictSame(
     await Promise.all([legacy, modern].map((mcp) => mcp.echo('', { timeoutMs: 500 }))),
     Array(2).fill('{"a":"A","b":"mine"}'),
   );
@@ -284,7 +284,7 @@ t.test('each round of input is a new request that echoes the state exactly, and 
   const calls = peer.saw('tools/call').map(({ message }) => message);
   t.equal(new Set(calls.map(({ id }) => id)).size, 20);
   const carried = calls.slice(0, 4).map(({ params }) => [params.requestState, params.inputResponses]);
-  t.same(carried, [
+  t.strictSame(carried, [
     [undefined, undefined],
     ['state 1', undefined],
     [undefined, { r: { roots: [] } }],
@@ -325,12 +325,12 @@ t.test(
     };
     const [mcp] = await overSocket(t, script, {}, { revision: '2026-07-28' });
     const read = async (uri, from = mcp) => (await from.readResource(uri)).contents.pop().text;
-    t.same(
+    t.strictSame(
       [await read('a:60000'), await read('a:60000'), await read('b:60000'), await read('c:0'), await read('c:0')],
       ['1', '1', '2', '3', '4'],
     );
     await mcp.echo();
-    t.same(
+    t.strictSame(
       [await read('a:60000'), await read('b:60000'), await read('d:10'), await sleep(20), await read('d:10')],
       ['5', '2', '6', undefined, '7'],
     );
@@ -396,7 +396,7 @@ t.test('headers may be a Headers or a Map, given or returned', async (t) => {
   const peer = await scripted(t);
   await open(t, peer.url, { headers: new Headers({ 'X-Team': 'blue' }) });
   await open(t, peer.url, { headers: () => new Map([['X-Team', 'red']]) });
-  t.same(
+  t.strictSame(
     peer.saw('initialize').map(({ headers }) => headers['x-team']),
     ['blue', 'red'],
   );
@@ -420,7 +420,7 @@ t.test('an unknown event is refused, and a heartbeat of Infinity never beats', a
     let pings = 0;
     peer.channel.on('ping', () => pings++);
     await new Promise((resolve) => setTimeout(resolve, 50));
-    t.same([pings, peer.saw('ping')], [0, []]);
+    t.strictSame([pings, peer.saw('ping')], [0, []]);
   }
 });
 

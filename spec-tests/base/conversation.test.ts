@@ -67,7 +67,7 @@ function every(t, some, pick, holds) {
   for (const conversation of some) {
     const picked = pick(conversation);
     const faults = picked.filter((item) => !holds(item, conversation));
-    t.same([picked.length > 0, faults], [true, []], conversation.where);
+    t.strictSame([picked.length > 0, faults], [true, []], conversation.where);
   }
 }
 
@@ -88,7 +88,7 @@ t.test('each request that we send has a string or integer id that its sender has
     ({ id }) => isId(id),
   );
   for (const { where, client, server } of conversations)
-    t.same(
+    t.strictSame(
       [client, server].flatMap((side) => repeated(requests(side).map(({ id }) => id))),
       [],
       where,
@@ -146,7 +146,7 @@ t.test('a legacy handshake gives a version, capabilities and a name each way, an
     const terms = { protocolVersion: where.split(' ')[1], capabilities: Object };
     const info = { name: String, version: String };
     t.match(client[0], { method: 'initialize', params: { ...terms, clientInfo: info } }, where);
-    t.match(server[0], { id: client[0].id, result: { ...terms, serverInfo: info } }, where);
+    t.matchStrict(server[0], { id: client[0].id, result: { ...terms, serverInfo: info } }, where);
     t.equal(client[1].method, 'notifications/initialized', where);
   }
 });
@@ -172,12 +172,12 @@ t.test(
     for (const { where, client, server } of modern) {
       const cancellations = server.filter(({ method }) => method === 'notifications/cancelled');
       t.equal(server.filter(({ result }) => result?.resultType === 'input_required').length, 2, where);
-      t.same([requests(server), cancellations, responses(client)], [[], [], []], where);
+      t.strictSame([requests(server), cancellations, responses(client)], [[], [], []], where);
     }
   },
 );
 
 t.test('a modern server uses no error code that is legacy, retired or undefined', async (t) => {
   for (const { where, server } of modern)
-    t.same(new Set(errors(server).map(({ code }) => code)), new Set([-32601, -32602, -32603, -32021]), where);
+    t.strictSame(new Set(errors(server).map(({ code }) => code)), new Set([-32601, -32602, -32603, -32021]), where);
 });

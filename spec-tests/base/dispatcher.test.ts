@@ -15,9 +15,9 @@ t.test('request ids are never null and never reused, and responses match by id i
   const [first, second] = [subject.call(route, 'a'), subject.call(route, 'b')];
   receive({ id: second.id, error: { code: 5, message: 'No', data: [1] } });
   receive({ id: first.id, result: { ok: true } });
-  t.same(await first.result, { ok: true });
+  t.strictSame(await first.result, { ok: true });
   await t.rejects(second.result, { name: 'RpcError', code: 5, data: [1] });
-  t.same([first.id, second.id, subject.call(route, 'c').id], [1, 2, 3]);
+  t.strictSame([first.id, second.id, subject.call(route, 'c').id], [1, 2, 3]);
 });
 
 t.test('a request settles once, whichever of its endings comes first', async (t) => {
@@ -28,12 +28,12 @@ t.test('a request settles once, whichever of its endings comes first', async (t)
   for (const id of [1, 2, 2]) subject.cancel(id, 'why', (outcome) => new Error(outcome));
   receive({ id: 2, result: {} });
   subject.close(new Error('closed'));
-  t.same(await Promise.all(calls.map(({ result }) => result.catch(({ message }) => message))), [
+  t.strictSame(await Promise.all(calls.map(({ result }) => result.catch(({ message }) => message))), [
     'failed',
     'unknown',
     'closed',
   ]);
-  t.same([sent.slice(3), strays, subject.awaited], [['cancelled'], [2], 0]);
+  t.strictSame([sent.slice(3), strays, subject.awaited], [['cancelled'], [2], 0]);
   await t.rejects(subject.call(route, 'late').result, { outcome: 'unsent' });
 });
 
@@ -44,7 +44,7 @@ t.test('a response repeats the id of its request with its type, and a notificati
   };
   const { receive } = dispatcher({ onRequest });
   t.strictSame(await receive({ id: 0, method: 'ok' }), { jsonrpc: '2.0', id: 0, result: {} });
-  t.match(await receive({ id: '', method: 'refuse' }), { id: /^$/, error: { code: -32602 } });
+  t.matchStrict(await receive({ id: '', method: 'refuse' }), { id: '', error: { code: -32602 } });
   t.equal(JSON.stringify((await receive({ id: 1, method: 'throw' })).error), '{"code":-32603,"message":"Broken"}');
   t.equal(receive({ method: 'ok' }), undefined);
 });
@@ -78,5 +78,5 @@ t.test('a custom transport feeds the same dispatcher, and is made anew after it 
   endings[0]();
   await new Promise(setImmediate);
   t.match(await mcp.callTool('echo', { message: 'hi' }), { content: [{ text: 'hi' }] });
-  t.same([mcp.transport, endings.length], ['custom', 2]);
+  t.strictSame([mcp.transport, endings.length], ['custom', 2]);
 });

@@ -25,7 +25,7 @@ t.test('the ids 0 and "" are ids like any other, also as progress tokens and in 
       await peer.ask(call('fate', 'wait', { key: `${key}:aborted` }));
     }
     await alive(t, peer);
-    t.same(peer.inbox.items, [], 'a cancelled request gets no response');
+    t.strictSame(peer.inbox.items, [], 'a cancelled request gets no response');
   }),
 );
 
@@ -82,7 +82,7 @@ t.test('under 2025-03-26 a batch is answered with an array, one response for eac
         request(2, 'ping'),
         initialize(),
       ]);
-      t.match(await peer.inbox.next(Array.isArray), {
+      t.matchStrict(await peer.inbox.next(Array.isArray), {
         length: 4,
         0: { id: 1, result: { content: [{ text: 'counted to 1' }] } },
         1: { id: null, error: { code: -32600 } },
@@ -133,7 +133,7 @@ t.test('a request that comes before notifications/initialized is served, and one
     async (t, transport) => {
       const peer = await openRaw(t, transport, { handshake: false });
       t.match(textOf(await peer.ask(request(1, 'tools/list'))), /Send initialize/);
-      if (CHANNELS.includes(transport)) t.same((await peer.ask(request(2, 'ping'))).result, {});
+      if (CHANNELS.includes(transport)) t.strictSame((await peer.ask(request(2, 'ping'))).result, {});
       await peer.ask(initialize());
       await alive(t, peer);
     },
@@ -173,7 +173,7 @@ t.test('a message past maxMessageBytes gets 413, 1009 or a JSON-RPC error', (t) 
     const peer = await openRaw(t, transport, { version, options: { maxMessageBytes: 2000 } });
     t.equal(textOf(await peer.ask(call(1, 'echo', { message: 'x'.repeat(1500) }))).length, 1500);
     const answer = await peer.start(call(2, 'echo', { message: 'é'.repeat(1500) }));
-    if (transport === 'websocket') return t.same(await peer.closed, { code: 1009 });
+    if (transport === 'websocket') return t.strictSame(await peer.closed, { code: 1009 });
     const response = await peer.inbox.next();
     t.match(response.error, { code: -32600, message: '2000 bytes (maxMessageBytes)' });
     if (transport === 'stdio') t.equal(response.id, 2);

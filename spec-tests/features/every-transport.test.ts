@@ -11,12 +11,12 @@ const said = async (mcp, ...args) => (await mcp.callTool(...args)).content[0].te
 const BEHAVIOURS = {
   async 'the server says who it is, and its capabilities follow from what is registered'(t, mcp) {
     t.match(mcp, { serverInfo: { name: 'subject', version: '1.2.3' }, instructions: 'For tests.' });
-    t.same(Object.keys(mcp.capabilities).sort(), ['completions', 'logging', 'prompts', 'resources', 'tools']);
+    t.strictSame(Object.keys(mcp.capabilities).sort(), ['completions', 'logging', 'prompts', 'resources', 'tools']);
   },
 
   async 'a list comes whole, over several pages, in the order of registration'(t, mcp) {
     const names = (await mcp.listTools()).map(({ name }) => name);
-    t.same([names.length, new Set(names).size, names[0], names.at(-1)], [18, 18, 'echo', 'touch']);
+    t.strictSame([names.length, new Set(names).size, names[0], names.at(-1)], [18, 18, 'echo', 'touch']);
   },
 
   async 'text of any kind makes the round trip'(t, mcp) {
@@ -28,7 +28,7 @@ const BEHAVIOURS = {
 
   async 'calls made together each get their own answer'(t, mcp) {
     const messages = Array.from({ length: 20 }, (_, index) => `message ${index}`);
-    t.same(await Promise.all(messages.map((message) => said(mcp, 'echo', { message }))), messages);
+    t.strictSame(await Promise.all(messages.map((message) => said(mcp, 'echo', { message }))), messages);
   },
 
   async 'a structured result also comes as text'(t, mcp) {
@@ -49,7 +49,7 @@ const BEHAVIOURS = {
     t.hasStrict(await mcp.callTool('fail'), { isError: true, content: [{ text: 'The disk is on fire.' }] });
     const error = await mcp.readResource('test://broken').catch((error) => error);
     t.ok(error instanceof RpcError);
-    t.same([error.code, error.message.endsWith(' The shelf fell.'), error.data], [-32603, true, undefined]);
+    t.strictSame([error.code, error.message.endsWith(' The shelf fell.'), error.data], [-32603, true, undefined]);
   },
 
   async 'what does not exist gets the code that the revision prescribes'(t, mcp, revision) {
@@ -64,7 +64,7 @@ const BEHAVIOURS = {
   },
 
   async 'content that a revision lacks becomes text'(t, mcp, revision) {
-    t.same(
+    t.strictSame(
       (await mcp.callTool('media')).content.map(({ type }) => type),
       [since(revision, '2025-03-26') ? 'audio' : 'text', since(revision, '2025-06-18') ? 'resource_link' : 'text'],
     );
@@ -72,13 +72,13 @@ const BEHAVIOURS = {
 
   async 'resources and templates are listed and read'(t, mcp) {
     t.match((await mcp.listResources())[0], { uri: 'test://text', name: 'text', mimeType: 'text/plain' });
-    t.same(await mcp.listResourceTemplates(), [{ uriTemplate: 'test://users/{user}', name: 'user' }]);
+    t.strictSame(await mcp.listResourceTemplates(), [{ uriTemplate: 'test://users/{user}', name: 'user' }]);
     t.match(await mcp.readResource('test://bytes'), { contents: [{ uri: 'test://bytes', blob: 'AAH/' }] });
     t.match(await mcp.readResource('test://users/Ada%20L'), { contents: [{ text: 'User Ada L' }] });
   },
 
   async 'prompts are listed, filled in and completed'(t, mcp) {
-    t.same((await mcp.listPrompts())[0], { name: 'greet', arguments: [{ name: 'who', required: true }] });
+    t.strictSame((await mcp.listPrompts())[0], { name: 'greet', arguments: [{ name: 'who', required: true }] });
     t.match(await mcp.getPrompt('greet', { who: 'Ada' }), {
       messages: [{ role: 'user', content: { text: 'Greet Ada' } }],
     });
@@ -91,7 +91,7 @@ const BEHAVIOURS = {
   async 'all progress arrives in order, before the result'(t, mcp) {
     const seen = [];
     await mcp.callTool('count', { to: 5 }, { onProgress: ({ progress }) => seen.push(progress) });
-    t.same(seen, [1, 2, 3, 4, 5]);
+    t.strictSame(seen, [1, 2, 3, 4, 5]);
   },
 
   async 'logs come at the level that was set, and above'(t, mcp) {
@@ -103,7 +103,7 @@ const BEHAVIOURS = {
       await mcp.callTool('chatter');
     }
     mcp.off('notification', hear);
-    t.same(levels, ['error', 'debug', 'info', 'error']);
+    t.strictSame(levels, ['error', 'debug', 'info', 'error']);
   },
 
   async "cancelling a call aborts its handler's signal"(t, mcp) {
@@ -111,7 +111,7 @@ const BEHAVIOURS = {
     const waiting = mcp.callTool('wait', { key: 'a' }, { signal: controller.signal });
     await mcp.callTool('wait', { key: 'a:started' });
     controller.abort();
-    await t.rejects(waiting);
+    await t.rejects(waiting, { code: 'ABORTED' });
     t.equal(await said(mcp, 'wait', { key: 'a:aborted' }), 'a:aborted opened');
   },
 
@@ -168,10 +168,10 @@ for (const transport of TRANSPORTS) {
       t.teardown(() => mcp.close());
       const warnings = [];
       mcp.on('warning', (warning) => warnings.push(warning));
-      t.same([mcp.transport, mcp.protocolVersion], [transport, revision]);
+      t.strictSame([mcp.transport, mcp.protocolVersion], [transport, revision]);
       for (const [name, behaviour] of Object.entries(BEHAVIOURS))
         await t.test(name, (t) => behaviour(t, mcp, revision));
-      t.same(warnings, [], 'the client had nothing to forgive');
+      t.strictSame(warnings, [], 'the client had nothing to forgive');
     });
   }
 }

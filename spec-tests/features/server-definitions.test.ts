@@ -110,9 +110,9 @@ t.test('a zod schema is listed as JSON Schema, checks the arguments, and gives t
   t.match((await peer.ask(request(1, 'tools/list'))).result.tools, [
     { inputSchema: { type: 'object', required: ['user'] }, outputSchema: { required: ['total'] } },
   ]);
-  t.same((await peer.ask(call(1, 'zod', { user: { age: 21 } }))).result.structuredContent, { total: 42 });
+  t.strictSame((await peer.ask(call(1, 'zod', { user: { age: 21 } }))).result.structuredContent, { total: 42 });
   t.match(textOf(await peer.ask(call(1, 'zod', { user: { age: '21' } }))), /user\.age: /);
-  t.same((await peer.ask(request(1, 'prompts/list'))).result.prompts[0].arguments, [
+  t.strictSame((await peer.ask(request(1, 'prompts/list'))).result.prompts[0].arguments, [
     { name: 'tone', description: 'How', required: true },
     { name: 'note', required: false },
   ]);
@@ -144,7 +144,11 @@ t.test('a result that is not what was promised is an internal error, and onError
   }
   t.match(await peer.ask(call(1, 'bigint')), { error: { code: -32603, message: /JSON/ } });
   t.equal((await peer.ask(call(1, 'excused'))).result.isError, true);
-  t.same((await peer.ask(call(1, 'coded'))).error, { code: -32602, message: 'No such basket', data: { basket: 1 } });
+  t.strictSame((await peer.ask(call(1, 'coded'))).error, {
+    code: -32602,
+    message: 'No such basket',
+    data: { basket: 1 },
+  });
 });
 
 t.test('an onError that throws or rejects harms nothing', async (t) => {
@@ -161,9 +165,9 @@ t.test('a structured result that is not an object reaches a legacy client as tex
   server.tool('list', { outputSchema: { type: 'array' } }, () => ({ structuredContent: [1] }));
   for (const [version, outputSchema, structuredContent] of [[MODERN, { type: 'array' }, [1]], [LEGACY]]) {
     const peer = await open(t, server, version);
-    t.same((await peer.ask(request(1, 'tools/list'))).result.tools[0].outputSchema, outputSchema);
+    t.strictSame((await peer.ask(request(1, 'tools/list'))).result.tools[0].outputSchema, outputSchema);
     const response = await peer.ask(call(1, 'list'));
-    t.same([textOf(response), response.result.structuredContent], ['[1]', structuredContent]);
+    t.strictSame([textOf(response), response.result.structuredContent], ['[1]', structuredContent]);
   }
 });
 
@@ -173,7 +177,7 @@ t.test(
     const server = createServer(INFO);
     const peer = await open(t, server);
     const declared = async () => Object.keys((await peer.ask(request(1, 'server/discover'))).result.capabilities);
-    t.same(await declared(), ['logging']);
+    t.strictSame(await declared(), ['logging']);
     for (const method of ['tools/list', 'prompts/get', 'resources/list', 'completion/complete']) {
       t.match(await peer.ask(request(1, method)), { error: { code: -32601 } });
     }
@@ -182,10 +186,10 @@ t.test(
         notifications: { toolsListChanged: true, resourceSubscriptions: ['x://a'] },
       }),
     );
-    t.same((await peer.notified('subscriptions/acknowledged')).params.notifications, {});
+    t.strictSame((await peer.notified('subscriptions/acknowledged')).params.notifications, {});
     server.prompt('p', { complete: { n: () => Array.from({ length: 150 }, String) } }, ok).remove();
-    t.same(await declared(), ['logging', 'completions', 'prompts']);
-    t.same((await peer.ask(request(1, 'prompts/list'))).result.prompts, []);
+    t.strictSame(await declared(), ['logging', 'completions', 'prompts']);
+    t.strictSame((await peer.ask(request(1, 'prompts/list'))).result.prompts, []);
   },
 );
 
@@ -206,7 +210,7 @@ t.test('a completion holds at most 100 values, and is given the arguments alread
     return (await peer.ask(request(1, 'completion/complete', params))).result.completion;
   };
   t.match(await complete('n'), { values: { length: 100, 0: '#0m' }, total: 150, hasMore: true });
-  t.same((await complete('toString')).values, []);
+  t.strictSame((await complete('toString')).values, []);
 });
 
 t.test('paging neither skips nor repeats when the list changes between pages', async (t) => {
@@ -220,7 +224,7 @@ t.test('paging neither skips nor repeats when the list changes between pages', a
   server.tool('e', {}, ok);
   const second = await page(first.nextCursor);
   const third = await page(second.nextCursor);
-  t.same(
+  t.strictSame(
     [first, second, third].map(({ tools }) => tools.map(({ name }) => name).join('')),
     ['ab', 'cd', 'e'],
   );
@@ -242,7 +246,7 @@ t.test(
       ['resources/read', { uri: 'x://plain' }, [0, 'private']],
     ]) {
       const { ttlMs, cacheScope } = (await peer.ask(request(1, method, params))).result;
-      t.same([ttlMs, cacheScope], hints);
+      t.strictSame([ttlMs, cacheScope], hints);
     }
   },
 );
@@ -267,7 +271,7 @@ t.test('a URI template matches what it could have expanded to, and nothing else'
     ['x://s{?q}', 'x://s', {}],
     ['x://{a}-{b}-{c}-{d}!', `x://${'-'.repeat(1e6)}`],
   ]) {
-    t.same(new UriTemplate(template).match(uri), values, `${template as string} ${uri.slice(0, 30)}`);
+    t.strictSame(new UriTemplate(template).match(uri), values, `${template as string} ${uri.slice(0, 30)}`);
   }
   t.end();
 });

@@ -25,5 +25,5 @@ t.test('the HTTP example serves each URL that it prints, and exits 0 on SIGTERM'
   createInterface(child.stdout).on('line', lines.push);
   for (let count = 0; count < 3; count++) await keepsNotes(t, (await lines.next()).split(' ').at(-1));
   child.kill('SIGTERM');
-  t.same(await once(child, 'exit'), [0, null]);
+  t.strictSame(await once(child, 'exit'), [0, null]);
 });

@@ -53,7 +53,7 @@ t.test('every legacy revision is found, and one that we do not speak is refused'
     const mcp = await open(t, peer.url);
     await mcp.echo();
     t.equal(mcp.protocolVersion, revision);
-    t.same(methods(peer), ['server/discover', 'initialize', 'notifications/initialized', 'tools/call']);
+    t.strictSame(methods(peer), ['server/discover', 'initialize', 'notifications/initialized', 'tools/call']);
     t.equal(peer.saw('tools/call')[0].headers['mcp-protocol-version'], revision);
   }
   const peer = await scripted(t, undefined, { revision: '2023-01-01' });
@@ -88,7 +88,7 @@ t.test('a modern error means modern, and initialize is never sent', async (t) =>
   for (const answer of [unsupported(['2099-01-01', MODERN, '2025-11-25']), refused(-32020), refused(-32021)]) {
     const peer = await scripted(t, onProbe(answer), { revision: MODERN });
     const mcp = await open(t, peer.url);
-    t.same([mcp.protocolVersion, await mcp.echo(), peer.saw('initialize')], [MODERN, 'hi', []]);
+    t.strictSame([mcp.protocolVersion, await mcp.echo(), peer.saw('initialize')], [MODERN, 'hi', []]);
   }
 
   const older = await scripted(t, onProbe(unsupported(['2025-06-18'])), { revision: '2025-06-18' });
@@ -97,7 +97,7 @@ t.test('a modern error means modern, and initialize is never sent', async (t) =>
 
   const newer = await scripted(t, onProbe(unsupported(['2099-01-01'])));
   await t.rejects(connect(newer.url), { code: 'UNSUPPORTED', message: /2099-01-01/ });
-  t.same(methods(newer), ['server/discover']);
+  t.strictSame(methods(newer), ['server/discover']);
 });
 
 t.test('401, 403, 429 and 5xx say nothing of the era, and are reported', async (t) => {
@@ -117,7 +117,7 @@ t.test('a server that dies of the probe is started once more, and sent initializ
   for (const fault of ['probe-exits-0', 'probe-exits-1', 'probe-then-dies']) {
     const server = scriptedStdio(t, fault);
     t.equal(await (await open(t, server.entry)).echo(), 'hi');
-    t.same(server.steps().slice(-4), ['start', 'initialize', 'notifications/initialized', 'tools/call'], fault);
+    t.strictSame(server.steps().slice(-4), ['start', 'initialize', 'notifications/initialized', 'tools/call'], fault);
   }
   for (const transport of ['sse', 'websocket']) {
     const peer = await scripted(
@@ -132,13 +132,13 @@ t.test('after silence initialize is sent, and the probe is never cancelled', asy
   const server = scriptedStdio(t, 'probe-ignored');
   const mcp = await open(t, server.entry);
   await mcp.echo();
-  t.same(server.steps(), ['start', 'server/discover', 'initialize', 'notifications/initialized', 'tools/call']);
+  t.strictSame(server.steps(), ['start', 'server/discover', 'initialize', 'notifications/initialized', 'tools/call']);
   t.match(mcp.attempts, [/server\/discover: no answer/, /initialize: agreed on 2025-11-25/]);
 });
 
 t.test('a slow modern server is still found to be modern', async (t) => {
   const mcp = await open(t, scriptedStdio(t, 'slow-modern').entry);
-  t.same([mcp.protocolVersion, await mcp.echo()], [MODERN, 'hi']);
+  t.strictSame([mcp.protocolVersion, await mcp.echo()], [MODERN, 'hi']);
 });
 
 t.test('a pinned revision or transport is the only one tried', async (t) => {
@@ -169,7 +169,7 @@ t.test('an endpoint that speaks the other HTTP transport is used as it is', asyn
   ]) {
     const peer = await scripted(t, script, options);
     const mcp = await open(t, peer.origin + path);
-    t.same([mcp.transport, await mcp.echo(), mcp.warnings], [transport, 'hi', []], JSON.stringify(options));
+    t.strictSame([mcp.transport, await mcp.echo(), mcp.warnings], [transport, 'hi', []], JSON.stringify(options));
   }
 });
 
@@ -192,7 +192,11 @@ t.test('when nothing works, the error lists each attempt', async (t) => {
   t.equal(code, 'NOT_MCP');
   for (const method of ['POST', 'GET'])
     t.match(message, `${method} ${peer.origin}/api?key=[redacted] answered 404 with text/html`);
-  t.same([...new Set(peer.turns.map(({ url }) => url))], ['/api?key=query-secret'], 'a path is used exactly as given');
+  t.strictSame(
+    [...new Set(peer.turns.map(({ url }) => url))],
+    ['/api?key=query-secret'],
+    'a path is used exactly as given',
+  );
 
   await peer.stop();
   for (const url of [...Object.values(peer.urls), `http://localhost:${peer.port}`]) {

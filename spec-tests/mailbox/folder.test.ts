@@ -54,12 +54,12 @@ t.test('add prints a token and nothing else, and add, revoke and list work with 
   t.equal(fs.statSync(join(HOME, 'data/mcpwire/mailbox/mail.sqlite')).mode & 0o077, 0, "mail is its owner's alone");
 
   const [bob, again] = await Promise.all([manage('add', 'bob'), manage('add', 'ann')]);
-  t.has(bob, { code: 0, stderr: '' });
+  t.hasStrict(bob, { code: 0, stderr: '' });
   t.match(again, { code: 2, stdout: /^$/, stderr: /"ann" exists/ });
-  t.has(await manage('list'), { code: 0, stdout: 'ann\nbob\n' });
+  t.hasStrict(await manage('list'), { code: 0, stdout: 'ann\nbob\n' });
   server.child.kill();
   t.match(await server.ended, { code: 0, stdout: /^http:\/\/127\.0\.0\.1:\d+\/mcp\n$/ });
-  t.has(await manage('revoke', 'ann'), { code: 0 });
+  t.hasStrict(await manage('revoke', 'ann'), { code: 0 });
   const [twice, listed] = await Promise.all([manage('revoke', 'ann'), manage('list', '--json')]);
   t.match(twice, { code: 1, stderr: /no agent of that name/ });
   t.strictSame(JSON.parse(listed.stdout), [{ name: 'bob' }]);
@@ -81,7 +81,7 @@ t.test('a wrong mailbox command line exits 2 and names the cause', async (t) => 
 
 t.test('messages sent across repeated kill -9 each arrive once and in order, on SQLite', async (t) => {
   const outcome = await killRun(['--data', scratchFolder()], { replicas: 1, messages: 400, kills: 3 });
-  t.has(outcome, { sent: 400, arrived: 400, kills: 3 });
+  t.hasStrict(outcome, { sent: 400, arrived: 400, kills: 3 });
   t.strictSame(outcome.faults, []);
   t.ok(outcome.repeats > 0, 'the kills did break calls');
 });

@@ -60,7 +60,7 @@ async function rules(t, where, replicas) {
         });
         await other.send(asker.name, transport, { replyTo: id });
         const replies = await asker.fetch();
-        t.has(replies, [{ from: other.name, body: transport, replyTo: id }]);
+        t.hasStrict(replies, [{ from: other.name, body: transport, replyTo: id }]);
         t.equal(await asker.ack(replies), 1);
       }
     }
@@ -89,7 +89,7 @@ async function rules(t, where, replicas) {
     const id = await eve.send(bob.name, 'private', { from: ann.name });
     t.strictSame(await ann.fetch({ agent: bob.name }), []);
     t.equal(await eve.ack([{ id }]), 0);
-    t.has(await bob.fetch(), [{ id, from: eve.name }]);
+    t.hasStrict(await bob.fetch(), [{ id, from: eve.name }]);
     const read = async ({ mcp }) => JSON.parse((await mcp.readResource(INBOX)).contents[0].text).messages;
     t.strictSame([await read(ann), await read(bob)], [[], await bob.fetch()]);
     await t.rejects(connectAgent(servers[0].url, undefined), { code: 'UNAUTHORIZED' });
@@ -176,11 +176,11 @@ async function rules(t, where, replicas) {
     await ann.ack(await ann.fetch());
     const waits = elsewhere.map((client) => client.fetch({ waitMs: 600_000 }).catch(() => []));
 
-    t.has(await run(['mailbox', 'revoke', ann.name, ...where]), { code: 0 });
+    t.hasStrict(await run(['mailbox', 'revoke', ann.name, ...where]), { code: 0 });
     t.strictSame((await Promise.all(waits)).flat(), [], 'a fetch that waits is ended');
     for (const { url } of servers) await t.rejects(connectAgent(url, ann.token), { code: 'UNAUTHORIZED' });
     await t.rejects(bob.send(ann.name, 'late'), { message: /Unknown recipient/ });
-    t.has(await bob.fetch(), [{ id }], 'what it had sent is still delivered');
+    t.hasStrict(await bob.fetch(), [{ id }], 'what it had sent is still delivered');
   });
 
   await t.test(
@@ -191,7 +191,7 @@ async function rules(t, where, replicas) {
       await run(['mailbox', 'revoke', bob.name, ...where]);
       await ann.fetch({ waitMs: 1000 });
       t.equal(await ann.send(bob.name, 'kept', { key: 'k' }), id);
-      t.has(await (await agent(t, { name: bob.name })).fetch(), [{ id }]);
+      t.hasStrict(await (await agent(t, { name: bob.name })).fetch(), [{ id }]);
     },
   );
 

@@ -34,7 +34,7 @@ t.test(
   needsRedis,
   async (t) => {
     const outcome = await killRun((await setUp(t)).where, { replicas: 2, messages: 400, kills: 3 });
-    t.has(outcome, { sent: 400, arrived: 400, kills: 3 });
+    t.hasStrict(outcome, { sent: 400, arrived: 400, kills: 3 });
     t.strictSame(outcome.faults, []);
     t.ok(outcome.repeats > 0, 'the kills did break calls');
   },
@@ -43,7 +43,7 @@ t.test(
 t.test('on a Redis without persistence the mailbox warns at start, and serves', needsRedis, async (t) => {
   const { server, ann } = await (await setUp(t, {})).serve();
   const id = await ann.send('ann', 'hello');
-  t.has(await ann.fetch(), [{ id }]);
+  t.hasStrict(await ann.fetch(), [{ id }]);
   t.match((await server.stop()).stderr, /^warning: .*no append-only persistence.*appendonly yes/);
 });
 
@@ -86,7 +86,10 @@ t.test('a Redis that is full fails the send whole, and acknowledging gives its m
   const id = await ann.send('ann', 'kept');
   await command('CONFIG', 'SET', 'maxmemory', '1');
   await t.rejects(ann.send('ann', 'refused', { key: 'k' }), { message: /OOM/ });
-  t.has(await ann.fetch(), { length: 1, 0: { id } });
+  t.strictSame(
+    (await ann.fetch()).map(({ id }) => id),
+    [id],
+  );
   t.equal(await ann.ack([{ id }]), 1);
   t.strictSame((await command('KEYS', 'mcpwire:mailbox:v1:*')).sort(), ['mcpwire:mailbox:v1:agents']);
 });

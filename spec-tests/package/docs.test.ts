@@ -68,10 +68,13 @@ t.test('every link between the pages leads to a file and a heading that exist', 
       })
       .map(([link]) => `${page} ${link}`),
   );
-  t.same(broken, []);
+  t.strictSame(broken, []);
 });
 
 t.test('each error code has its remedy', async (t) => {
   const codes = /type McpwireErrorCode =([^;]*)/.exec(read('lib/jsonrpc/errors.ts'))[1].match(/[A-Z_]+/g);
-  t.same([...read('docs/errors.md').matchAll(/^\| `([A-Z_]+)` \|/gm)].map(([, code]) => code).sort(), codes.sort());
+  t.strictSame(
+    [...read('docs/errors.md').matchAll(/^\| `([A-Z_]+)` \|/gm)].map(([, code]) => code).sort(),
+    codes.sort(),
+  );
 });

@@ -34,7 +34,7 @@ t.test('the tarball installs in at most 8 MB, passes publint and attw, and its c
   await t.resolves(run(project, bin('attw'), tarball, '--profile', 'esm-only', '--no-definitely-typed'));
 
   const declarations = readdirSync('dist', { recursive: true }).filter((file) => file.endsWith('.d.ts'));
-  t.same(
+  t.strictSame(
     declarations.filter((file) => /['"](ws|execa)['"]/.test(readFileSync(join('dist', file), 'utf8'))),
     [],
   );

@@ -41,18 +41,18 @@ const rulesWhere = (faulty) => rows.filter(faulty).map(({ rule }) => rule);
 t.test('each row has a level, whom it binds, and its revisions', async (t) => {
   const spans = new RegExp(`^(All|(To |From |${REVISION} to )?${REVISION})$`);
   t.ok(rows.length > 100, `${rows.length} rows`);
-  t.same(
+  t.strictSame(
     rulesWhere(({ shape }) => !/^MUST( NOT)?, (Client|Server|Both), seven cells$/.test(shape)),
     [],
   );
-  t.same(
+  t.strictSame(
     rulesWhere(({ revisions }) => !spans.test(revisions)),
     [],
   );
 });
 
 t.test('each row has code and a test, or says why not', async (t) => {
-  t.same(
+  t.strictSame(
     rulesWhere(({ rule, code, tests }) => !(code.length > 0 && tests.length > 0) && !MARK.test(rule)),
     [],
   );
@@ -60,7 +60,7 @@ t.test('each row has code and a test, or says why not', async (t) => {
 
 t.test('each file that a row names exists', async (t) => {
   const named = rows.flatMap(({ code }) => code);
-  t.same(
+  t.strictSame(
     named.filter(({ text, file }) => file !== join('lib', text) || !existsSync(file)),
     [],
   );
@@ -69,7 +69,7 @@ t.test('each file that a row names exists', async (t) => {
 t.test('each test that a row names exists, in the file that it links to', async (t) => {
   const namesIn = (file) => [...readFileSync(file, 'utf8').matchAll(TEST_NAME)].map(([, , name]) => name);
   const named = rows.flatMap(({ tests }) => tests);
-  t.same(
+  t.strictSame(
     named.filter(({ text, file }) => !existsSync(file) || !namesIn(file).includes(text)),
     [],
   );
@@ -80,7 +80,7 @@ t.test('each check that a row names exists', async (t) => {
     encoding: 'utf8',
   });
   const ids = new Set(JSON.parse(listed).map(({ id }) => id));
-  t.same(
+  t.strictSame(
     rows.flatMap(({ checks }) => checks).filter((id) => !ids.has(id)),
     [],
   );

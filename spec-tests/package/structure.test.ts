@@ -49,7 +49,7 @@ t.test('each folder of lib imports only in its own directions', async (t) => {
       .map((path) => `${file} imports ${path}`);
   });
   t.ok(files.length > 100);
-  t.same(breaches, []);
+  t.strictSame(breaches, []);
 });
 
 t.test('every import in the build leads to a file, also those that are made on first use', async (t) => {
@@ -60,7 +60,7 @@ t.test('every import in the build leads to a file, also those that are made on f
     ),
   );
   t.ok(imported.length > built.length);
-  t.same(
+  t.strictSame(
     imported.filter((path) => !existsSync(path)),
     [],
   );
@@ -81,7 +81,7 @@ t.test('importing an entry loads no heavy library and no other entry, and requir
     const others = entries.filter(([other]) => other !== subpath && !(subpath === './agent' && other === '.'));
     t.match(loaded, file.slice(1), subpath);
     t.notMatch(loaded, /node_modules\/(undici|execa|ws|ajv|ioredis|eventsource-parser|node-sqlite3-wasm)\//, subpath);
-    t.same(
+    t.strictSame(
       others.filter(([, other]) => loaded.includes(other.slice(1))),
       [],
       subpath,
@@ -90,6 +90,6 @@ t.test('importing an entry loads no heavy library and no other entry, and requir
 });
 
 t.test('the library names itself with the version of its package, which depends on no MCP SDK', async (t) => {
-  t.same(MCPWIRE, { name: manifest.name, version: manifest.version });
+  t.strictSame(MCPWIRE, { name: manifest.name, version: manifest.version });
   t.notMatch(readFileSync('package-lock.json', 'utf8'), /modelcontextprotocol|json-?rpc/i);
 });

@@ -78,5 +78,5 @@ if (process.env.RECORD)
 const recorded = read();
 const missingFrom = (set, lines) => [...lines].filter((line) => !set.has(line));
 
-t.same(missingFrom(present, recorded), [], 'all that was released is still there');
-t.same(missingFrom(recorded, present), [], 'nothing is public without being recorded');
+t.strictSame(missingFrom(present, recorded), [], 'all that was released is still there');
+t.strictSame(missingFrom(recorded, present), [], 'nothing is public without being recorded');

@@ -28,6 +28,6 @@ for (const [name, run] of Object.entries(RUNS)) {
         readFileSync(page, 'utf8').replace(block, () => text),
       );
     }
-    t.same(shown().filter(isWire), wire, `${page} shows it`);
+    t.strictSame(shown().filter(isWire), wire, `${page} shows it`);
   });
 }

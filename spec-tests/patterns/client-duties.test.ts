@@ -27,7 +27,7 @@ t.test('a request that was answered, or never sent, is not cancelled', async (t)
     await t.rejects(mcp.echo('never sent', { signal: controller.signal }), { code: 'ABORTED' });
     await mcp.echo();
     await mcp.close();
-    t.same(peer.saw('notifications/cancelled'), [], transport);
+    t.strictSame(peer.saw('notifications/cancelled'), [], transport);
   }
 });
 
@@ -58,7 +58,7 @@ t.test('under 2025-03-26 the client reads each message of a batch', async (t) =>
     });
     const mcp = await open(t, peer.urls[transport]);
     const heard = next(mcp, 'notification');
-    t.same([await mcp.echo(), (await heard).params.data, mcp.warnings], ['hi', 'batched', []], transport);
+    t.strictSame([await mcp.echo(), (await heard).params.data, mcp.warnings], ['hi', 'batched', []], transport);
     await until(() => peer.turns.some(({ message }) => message?.id === 'q' && message.result));
   }
 });
@@ -67,7 +67,7 @@ t.test('a result with no resultType is complete', async (t) => {
   const plain = { content: [], requestState: 'not a question' };
   const peer = await scripted(t, (turn) => turn.is('tools/call') && turn.reply(result(turn.message, plain)), MODERN);
   const mcp = await open(t, peer.url);
-  t.same([await mcp.callTool('echo'), peer.saw('tools/call').length], [plain, 1]);
+  t.strictSame([await mcp.callTool('echo'), peer.saw('tools/call').length], [plain, 1]);
 });
 
 t.test('a state and its answers go with the retry of their own request, and with no other', async (t) => {
@@ -117,10 +117,10 @@ t.test('a restarted stdio server is sent subscriptions/listen again', async (t) 
   const server = scriptedStdio(t, 'modern');
   const mcp = await open(t, server.entry);
   await mcp.subscribe('note://a');
-  await t.rejects(mcp.callTool('crash'));
+  await t.rejects(mcp.callTool('crash'), { code: 'CONNECTION_LOST', outcome: 'unknown' });
   await mcp.echo();
   const life = ['start', 'server/discover', 'subscriptions/listen', 'tools/call'];
-  t.same(server.steps(), [...life, ...life]);
+  t.strictSame(server.steps(), [...life, ...life]);
 });
 
 t.test("a caller's own _meta and extensions reach the server as they were given", async (t) => {
@@ -129,7 +129,7 @@ t.test("a caller's own _meta and extensions reach the server as they were given"
   const peer = await scripted(t, undefined, MODERN);
   const mcp = await open(t, peer.url, { capabilities: { extensions } });
   await mcp.request('tools/list', { _meta: { traceparent } });
-  t.has(peer.saw('tools/list')[0].message.params._meta, {
+  t.hasStrict(peer.saw('tools/list')[0].message.params._meta, {
     traceparent,
     'io.modelcontextprotocol/clientCapabilities': { extensions },
   });
@@ -141,7 +141,7 @@ t.test('the client declares no tasks, and calls a tool that requires one as it w
   const mcp = await open(t, peer.url, { roots: [], onElicit() {}, onSample() {} });
   await mcp.listTools();
   await mcp.echo();
-  t.same(Object.keys(peer.saw('initialize')[0].message.params.capabilities).sort(), [
+  t.strictSame(Object.keys(peer.saw('initialize')[0].message.params.capabilities).sort(), [
     'elicitation',
     'roots',
     'sampling',
@@ -156,5 +156,5 @@ t.test('a session id is read whatever the case of its header, and follows no red
     if (turn.is('tools/call')) turn.respond(307, '', { location: other.url });
   });
   await t.rejects((await open(t, peer.url)).echo(), { message: /redirect/ });
-  t.same([peer.saw('tools/call')[0].headers['mcp-session-id'], other.turns], ['Mine', []]);
+  t.strictSame([peer.saw('tools/call')[0].headers['mcp-session-id'], other.turns], ['Mine', []]);
 });

@@ -32,7 +32,7 @@ t.test('a modern request is judged by its own _meta, whatever came before it on 
   }
   await peer.ask(modern(call(4, 'whoami', {}, { 'io.modelcontextprotocol/logLevel': 'debug' })));
   await peer.ask(modern(call(5, 'chatter')));
-  t.same(peer.inbox.items, [], 'a log level is not remembered either');
+  t.strictSame(peer.inbox.items, [], 'a log level is not remembered either');
 });
 
 t.test('server/discover gives every version, the capabilities and the name, on every transport', (t) =>
@@ -41,7 +41,7 @@ t.test('server/discover gives every version, the capabilities and the name, on e
     raw.TRANSPORTS,
     async (t, transport, version) => {
       const { result } = await (await openRaw(t, transport, { version })).ask(request(1, 'server/discover'));
-      t.same(result.supportedVersions, [MODERN, LEGACY, '2025-06-18', '2025-03-26', '2024-11-05']);
+      t.strictSame(result.supportedVersions, [MODERN, LEGACY, '2025-06-18', '2025-03-26', '2024-11-05']);
       t.match(result, {
         capabilities: { tools: {} },
         _meta: { 'io.modelcontextprotocol/serverInfo': { name: 'subject' } },
@@ -56,7 +56,7 @@ t.test('an extension or a task that the client offers is not taken up, and the r
     const capabilities = { tasks: { list: {} }, extensions: { 'io.modelcontextprotocol/tasks': {} } };
     const peer = await openRaw(t, transport, { version, capabilities });
     const declared = (peer.initialized ?? (await peer.ask(request(1, 'server/discover')))).result.capabilities;
-    t.same([declared.tasks, declared.extensions], [undefined, undefined]);
+    t.strictSame([declared.tasks, declared.extensions], [undefined, undefined]);
     t.equal(textOf(await peer.ask(request(2, 'tools/call', { name: 'whoami', task: { ttl: 1000 } }))), 'nobody');
     t.match(await peer.ask(request(3, 'tasks/get', { taskId: 'a' })), { error: { code: -32601 } });
   }),
@@ -75,7 +75,7 @@ t.test('questions are of the three kinds, one to a key, and only a call, a promp
   );
   const peer = await openRaw(t, 'websocket', { url, version: MODERN, capabilities: ALL });
   const { inputRequests } = (await peer.ask(request(1, 'prompts/get', { name: 'curious' }))).result;
-  t.same(
+  t.strictSame(
     Object.entries(inputRequests).map(([key, { method }]) => `${key} ${method}`),
     ['a elicitation/create', 'b sampling/createMessage', 'c roots/list'],
   );
@@ -99,7 +99,7 @@ t.test('a cancelled request sends nothing more, and cancelling one that is unkno
     await gates.opened('started');
     for (const requestId of [1, 99, null, 2]) await peer.send(notification('notifications/cancelled', { requestId }));
     await gates.opened('finished');
-    t.same([textOf(await peer.ask(call(3, 'whoami'))), peer.inbox.items], ['nobody', []]);
+    t.strictSame([textOf(await peer.ask(call(3, 'whoami'))), peer.inbox.items], ['nobody', []]);
   }),
 );
 
@@ -137,11 +137,11 @@ t.test("a request's stream holds only its own messages, and the stream for chang
 
   for (const stream of [await post(url, edit, session), await postModern(url, edit)]) {
     await stream.text;
-    t.same(kinds(stream), ['notifications/progress', 'response']);
+    t.strictSame(kinds(stream), ['notifications/progress', 'response']);
   }
   await raw.http(url, { method: 'DELETE', headers: session });
   await standing.text;
-  t.same(kinds(standing), Array(2).fill('notifications/resources/updated'));
+  t.strictSame(kinds(standing), Array(2).fill('notifications/resources/updated'));
 });
 
 t.test('header names are read in any case, the base64 markers in one, and a null argument has no header', async (t) => {

@@ -25,11 +25,11 @@ t.test('earlier answers travel in the requestState, unreadable, and cannot be re
   const second = (
     await round('interview', { requestState: first.requestState, inputResponses: { name: accept('Ada Lovelace') } })
   ).result;
-  t.same(Object.keys(second.inputRequests), ['poem', 'roots']);
+  t.strictSame(Object.keys(second.inputRequests), ['poem', 'roots']);
   t.notMatch(Buffer.from(second.requestState.slice(3), 'base64url').toString(), 'Lovelace');
   const partial = (await round('interview', { requestState: second.requestState, inputResponses: { poem: POEM } }))
     .result;
-  t.same(Object.keys(partial.inputRequests), ['roots'], 'what is missing is asked again');
+  t.strictSame(Object.keys(partial.inputRequests), ['roots'], 'what is missing is asked again');
   const inputResponses = { name: accept('Mallory'), roots: ROOTS, unasked: 1 };
   t.equal(
     textOf(await round('interview', { requestState: partial.requestState, inputResponses })),
@@ -118,7 +118,7 @@ t.test('a question that the client has not declared it can answer is never sent'
     ]) {
       const peer = await openRaw(t, transport, { url, version, capabilities });
       const { error } = await peer.ask(call(1, name));
-      t.same(
+      t.strictSame(
         [error.code, error.data, peer.inbox.items],
         [version === MODERN ? -32021 : -32600, { requiredCapabilities }, []],
       );
@@ -205,7 +205,7 @@ t.test('progress only grows, and nothing about a request follows its response', 
     await peer.ask(call(1, 'wobble', {}, { progressToken: 'p', 'io.modelcontextprotocol/logLevel': 'debug' }));
     await Promise.all([late.progress(9), late.log('error', 'late')]);
     await peer.ask(call(2, 'wobble'));
-    t.same(
+    t.strictSame(
       peer.inbox.items.map(({ params }) => params.progress),
       [0, 2, 3],
     );

@@ -23,7 +23,7 @@ async function uses(t, [command, ...args], transports, expected) {
   transports.forEach((transport, index) => {
     const result = JSON.parse(results[index]);
     t.hasStrict(result, expected, transport);
-    t.same(result.errors ?? [], []);
+    t.strictSame(result.errors ?? [], []);
   });
 }
 const client = (name) => [process.execPath, 'fixtures/peers/clients.js', name];

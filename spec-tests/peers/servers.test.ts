@@ -37,7 +37,7 @@ async function open(t, start, options) {
 for (const [name, start, transport, revision, skip] of SERVERS) {
   t.test(`one string reaches ${name} over ${transport}`, { skip }, async (t) => {
     const mcp = await open(t, start);
-    t.same([mcp.transport, mcp.protocolVersion], [transport, revision]);
+    t.strictSame([mcp.transport, mcp.protocolVersion], [transport, revision]);
     t.ok((await mcp.listTools()).some((tool) => tool.name === 'echo'));
     t.match((await mcp.callTool('echo', { message: MESSAGE })).content[0].text, MESSAGE);
   });
@@ -68,7 +68,7 @@ for (const [transport, start] of [
     t.equal(await text('region', { region: 'Zürich' }), 'Zürich', 'Mcp-Param-* before any listing');
     const steps = [];
     await mcp.callTool('count', { to: 3 }, { onProgress: ({ progress }) => steps.push(progress) });
-    t.same(steps, [1, 2, 3]);
+    t.strictSame(steps, [1, 2, 3]);
     t.equal(await text('greet'), 'Hello, Ada', "elicitation, with the form's default");
     t.equal(await text('sample'), 'Roses');
 
@@ -103,7 +103,7 @@ for (const [transport, start] of [
     const steps = [];
     const onProgress = ({ progress }) => steps.push(progress);
     await mcp.callTool('trigger-long-running-operation', { duration: 0.06, steps: 3 }, { onProgress });
-    t.same(steps, [1, 2, 3]);
+    t.strictSame(steps, [1, 2, 3]);
     t.match(await call('trigger-elicitation-request'), /Ada.*It was a dark and stormy night/);
     t.match(await call('trigger-sampling-request', { prompt: 'A poem' }), 'Roses');
 
@@ -113,7 +113,7 @@ for (const [transport, start] of [
       code: 'ABORTED',
     });
     const cancelled = sent.findLast(({ method }) => method === 'tools/call');
-    t.match(sent.at(-1), { method: 'notifications/cancelled', params: { requestId: cancelled.id } });
+    t.matchStrict(sent.at(-1), { method: 'notifications/cancelled', params: { requestId: cancelled.id } });
 
     const [{ uri }] = await mcp.listResources();
     let heard;
@@ -124,6 +124,6 @@ for (const [transport, start] of [
     await mcp.callTool('toggle-subscriber-updates');
 
     const ref = { type: 'ref/prompt', name: 'completable-prompt' };
-    t.same((await mcp.complete(ref, { name: 'department', value: 'E' })).values, ['Engineering']);
+    t.strictSame((await mcp.complete(ref, { name: 'department', value: 'E' })).values, ['Engineering']);
   });
 }

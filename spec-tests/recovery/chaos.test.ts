@@ -11,7 +11,7 @@ for (const where of NETWORK_CASES) {
     `through cuts, every call settles, none runs twice, and unsent is true: ${where.transport}, ${where.revision}`,
     async (t) => {
       const { faults, cuts } = await overNetwork(where, { calls: 600, cuts: 12, seed: 1 });
-      t.same([faults, cuts], [[], 12]);
+      t.strictSame([faults, cuts], [[], 12]);
     },
   );
 }
@@ -19,7 +19,7 @@ for (const where of NETWORK_CASES) {
 for (const revision of ['2025-11-25', '2026-07-28']) {
   t.test(`through kills, every call settles, none runs twice, and unsent is true: stdio, ${revision}`, async (t) => {
     const { faults, cuts } = await overStdio({ revision }, { kills: 6, seed: 1 });
-    t.same([faults, cuts], [[], 6]);
+    t.strictSame([faults, cuts], [[], 6]);
   });
 }
 
@@ -31,9 +31,9 @@ t.test('closed clients leave no socket, timer, listener or child, and their prog
     '3',
   ]);
   const { before, after } = JSON.parse(stdout);
-  t.same(
+  t.strictSame(
     after.resources.filter((name) => name !== 'PipeWrap'),
     [],
   );
-  t.same([after.resources, after.listeners, stderr], [before.resources, before.listeners, '']);
+  t.strictSame([after.resources, after.listeners, stderr], [before.resources, before.listeners, '']);
 });

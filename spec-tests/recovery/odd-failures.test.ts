@@ -48,7 +48,7 @@ t.test('after an outage, a session that does not answer its ping properly is rep
     await peer.stop();
     await next(mcp, 'state');
     await peer.start();
-    t.same([await mcp.echo(), peer.sessions], ['hi', 2], String(fault));
+    t.strictSame([await mcp.echo(), peer.sessions], ['hi', 2], String(fault));
   }
 });
 
@@ -61,7 +61,7 @@ t.test('a log level or subscription that cannot be restored does not keep the cl
   const mcp = await open(t, peer.url, SOON);
   await mcp.setLogLevel('error');
   await mcp.subscribe('note://a');
-  t.same([await mcp.echo(), peer.sessions], ['hi', 2]);
+  t.strictSame([await mcp.echo(), peer.sessions], ['hi', 2]);
   t.match(mcp.warnings, [{ code: 'BACKGROUND_FAILURE' }, { code: 'BACKGROUND_FAILURE' }]);
   await peer.sees('resources/subscribe', 3);
 });
@@ -71,7 +71,7 @@ t.test('a listen that is answered with no acknowledgement is a refusal, not a lo
   for (const transport of ['streamable-http', 'websocket']) {
     const mcp = await open(t, (await scripted(t, script, MODERN)).urls[transport], SOON);
     await t.rejects(mcp.subscribe('note://a'), { code: 'UNSUPPORTED' });
-    t.same([await mcp.echo(), mcp.states], ['hi', []]);
+    t.strictSame([await mcp.echo(), mcp.states], ['hi', []]);
   }
 });
 
@@ -117,9 +117,9 @@ t.test('a ping notices an idle HTTP+SSE stream that vanished, and is not sent du
   });
   const mcp = await open(t, peer.urls.sse, { heartbeatMs: 500 });
   await t.rejects(mcp.echo('slow', { timeoutMs: 1200 }), { code: 'TIMEOUT' });
-  t.same(peer.saw('ping'), []);
+  t.strictSame(peer.saw('ping'), []);
   await connected(mcp);
-  t.same([peer.saw('ping').length, peer.saw('GET').length], [2, 2]);
+  t.strictSame([peer.saw('ping').length, peer.saw('GET').length], [2, 2]);
 });
 
 t.test('a standing stream whose position makes the server fail is opened afresh', async (t) => {
@@ -202,8 +202,8 @@ t.test(
     await next(mcp, 'state');
     tools = [];
     await peer.start();
-    t.same([await call, peer.saw('initialize').length], ['hi', 2]);
-    if (t.passing()) t.same(await changed, []);
+    t.strictSame([await call, peer.saw('initialize').length], ['hi', 2]);
+    if (t.passing()) t.strictSame(await changed, []);
   },
 );
 
@@ -218,7 +218,7 @@ t.test('a standing stream that is refused during an outage opens again if the se
   await peer.stop();
   await next(mcp, 'state');
   await peer.start();
-  t.same((await next(mcp, 'notification', ({ params }) => params.data > 1)).params.data, 3);
+  t.strictSame((await next(mcp, 'notification', ({ params }) => params.data > 1)).params.data, 3);
 });
 
 t.test("an answer to the server's question is sent again when its POST is lost", async (t) => {

@@ -28,10 +28,10 @@ for (const transport of NETWORK_TRANSPORTS) {
         };
         const peer = await scripted(t, script, { revision });
         const mcp = await open(t, peer.urls[transport]);
-        t.same(await mcp.listTools(), [ECHO]);
+        t.strictSame(await mcp.listTools(), [ECHO]);
         t.equal(await mcp.echo('twice', { idempotent: true }), 'twice');
         await t.rejects(mcp.echo('once'), { code: 'CONNECTION_LOST', outcome: 'unknown' });
-        t.same(
+        t.strictSame(
           peer.saw('tools/call').map(({ message }) => message.params.arguments.message),
           ['twice', 'twice', 'once'],
         );
@@ -72,8 +72,8 @@ for (const transport of NETWORK_TRANSPORTS) {
         peer.turns.length = 0;
         await peer.start();
 
-        t.same([await waiting, await changed, (await told).code], ['hi', tools, 'NOTIFICATIONS_MISSED']);
-        t.same(mcp.states, ['reconnecting', 'connected']);
+        t.strictSame([await waiting, await changed, (await told).code], ['hi', tools, 'NOTIFICATIONS_MISSED']);
+        t.strictSame(mcp.states, ['reconnecting', 'connected']);
         const sent = JSON.stringify(peer.turns.map(({ message }) => message));
         t.match(sent, /"error".*note:\/\/kept.*tools\/call/);
         t.notMatch(sent, /dropped|too soon/);
@@ -89,7 +89,7 @@ t.test('a session outlives an outage that its server did not notice', async (t) 
   await peer.stop();
   await next(mcp, 'state');
   await peer.start();
-  t.same([await mcp.echo(), peer.sessions, mcp.state], ['hi', 1, 'connected']);
+  t.strictSame([await mcp.echo(), peer.sessions, mcp.state], ['hi', 1, 'connected']);
 });
 
 t.test('a reconnect probes again only when what it knew fails', async (t) => {
@@ -112,7 +112,7 @@ t.test('closing ends a reconnect, and fails the calls that wait for it', async (
   const waiting = failure(mcp.echo());
   await mcp.close();
   t.match(await waiting, { code: 'CLOSED', outcome: 'unsent' });
-  t.same(mcp.states, ['reconnecting', 'closed']);
+  t.strictSame(mcp.states, ['reconnecting', 'closed']);
 });
 
 t.test('a reconnect that is refused credentials fails the waiting calls, and the next call tries again', async (t) => {
@@ -132,7 +132,7 @@ for (const transport of ['streamable-http', 'websocket']) {
     const peer = await scripted(t, undefined, { revision: MODERN });
     const mcp = await open(t, peer.urls[transport], { timeoutMs: 5000 });
     await mcp.echo();
-    t.same(peer.saw('subscriptions/listen'), []);
+    t.strictSame(peer.saw('subscriptions/listen'), []);
 
     const listener = () => {};
     mcp.on('notification', listener);
@@ -142,7 +142,7 @@ for (const transport of ['streamable-http', 'websocket']) {
     ];
     for (const [index, ending] of endings.entries()) {
       const listen = await peer.sees('subscriptions/listen', index + 1);
-      t.same(listen.message.params.notifications, {
+      t.strictSame(listen.message.params.notifications, {
         toolsListChanged: true,
         promptsListChanged: true,
         resourcesListChanged: true,
@@ -192,7 +192,7 @@ for (const [transport, revision] of [
       const mcp = await open(t, peer.urls[transport]);
       mcp.on('state', (state) => state === 'reconnecting' && t.fail('the connection was replaced'));
       t.equal(await mcp.echo('twice', { idempotent: true }), 'twice');
-      t.same(await mcp.listTools(), [ECHO]);
+      t.strictSame(await mcp.listTools(), [ECHO]);
       await t.rejects(mcp.echo('once'), { code: 'HTTP_STATUS', status: 502, outcome: 'unknown' });
       t.equal(peer.saw('tools/call').length, 3);
     },

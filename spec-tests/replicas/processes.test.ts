@@ -114,7 +114,7 @@ t.test('a request whose replica is killed fails, and does not hang', direct, asy
   await a.kill();
 
   const resumed = await get(b.url, { ...session, 'last-event-id': eventId });
-  t.match(await nextMessage(resumed), { id: 7, error: { message: /replica .* was lost/ } });
+  t.matchStrict(await nextMessage(resumed), { id: 7, error: { message: /replica .* was lost/ } });
   t.equal((await post(b.url, request(8, 'ping'), session)).status, 200, 'the session lives on');
   t.equal((await post(urlFor(b.url, 'sse') + endpoint.search, request(9, 'ping'))).status, 404, 'HTTP+SSE does not');
 });
@@ -169,7 +169,7 @@ t.test(
     mcp.on('notification', ({ params }) => heard.push(params.uri));
     for (const uri of URIS) await mcp.subscribe(uri);
 
-    t.same(await changeAcrossAKill(t, site, heard), URIS, 'each change once, in order');
+    t.strictSame(await changeAcrossAKill(t, site, heard), URIS, 'each change once, in order');
     t.ok(
       wire.some(({ headers }) => headers?.['last-event-id']),
       'it resumed with Last-Event-ID',
@@ -186,7 +186,7 @@ t.test("behind nginx, the official SDK's client misses nothing when its replica 
   const heard = new Inbox();
   createInterface(client.stdout).on('line', heard.push);
   t.equal(await heard.next(), 'subscribed');
-  t.same(await changeAcrossAKill(t, site, heard), URIS);
+  t.strictSame(await changeAcrossAKill(t, site, heard), URIS);
 });
 
 t.test('behind nginx, a call fails if its replica is killed, and the next is served', proxied, async (t) => {

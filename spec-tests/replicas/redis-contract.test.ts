@@ -3,8 +3,8 @@ import { randomUUID } from 'node:crypto';
 import t from 'tap';
 import { redisStore } from 'mcpwire/redis';
 import { redisMissing, startRedis } from '../../fixtures/redis.js';
-import { replicaRules } from '../../fixtures/server/replica-rules.js';
-import { storeContract } from '../../fixtures/server/store-contract.js';
+import { replicaRules } from './replica-rules.js';
+import { storeContract } from './store-contract.js';
 
 await t.test('the Redis store keeps the contract', { skip: redisMissing }, async (t) => {
   const { url, close } = await startRedis();

@@ -114,7 +114,7 @@ t.test('every key is prefixed and versioned, and all but the sealing key expire'
     store.renewLease('l', 2500),
   ]);
   const names = ['expiries', 'lease:l', 'oldest', 'sealing-key', 'session:s', 'usage', 'watchers', 'watches'];
-  t.same(
+  t.strictSame(
     (await redis.keys('*')).sort(),
     names.map((name) => `app:store:v1:${name}`),
   );
@@ -122,7 +122,7 @@ t.test('every key is prefixed and versioned, and all but the sealing key expire'
   const { heard } = await follow(store, 's', 'standing', 1);
   t.equal(await heard.next(), 'end', 'a follower is told that its session has expired');
   await sleep(50);
-  t.same(await redis.keys('*'), ['app:store:v1:sealing-key']);
+  t.strictSame(await redis.keys('*'), ['app:store:v1:sealing-key']);
 });
 
 t.test('an expired session leaves nothing in the indexes that other sessions keep alive', needsRedis, async (t) => {
@@ -147,7 +147,7 @@ t.test('servers with another prefix or database share no session and hear no mes
   await store.createSession('s', {}, LIMITS);
   await store.subscribe('topic', () => {});
   for (const other of [storeOn(t, url, 'other'), storeOn(t, `${url}/1`)]) {
-    t.same([await other.readSession('s'), await other.publish('topic', 'hello')], [undefined, false]);
+    t.strictSame([await other.readSession('s'), await other.publish('topic', 'hello')], [undefined, false]);
   }
 });
 
@@ -159,9 +159,9 @@ t.test('a change reaches each of thousands of watching sessions once', needsRedi
   const heard = new Inbox();
   await store.subscribe('topic', heard.push);
   t.equal(await store.publish('topic', 'changed'), true);
-  t.same(new Set(await Promise.all(ids.map((id) => store.append(id, 'standing', '')))), new Set([2]));
+  t.strictSame(new Set(await Promise.all(ids.map((id) => store.append(id, 'standing', '')))), new Set([2]));
   await store.publish('topic', 'again');
-  t.same([await heard.next(), await heard.next()], ['changed', 'again']);
+  t.strictSame([await heard.next(), await heard.next()], ['changed', 'again']);
 });
 
 t.test("a message past Redis's limit for a subscriber arrives whole and in its turn", needsRedis, async (t) => {
@@ -174,7 +174,7 @@ t.test("a message past Redis's limit for a subscriber arrives whole and in its t
   await Promise.all(messages.map((message) => a.publish('topic', message)));
   for (const inbox of inboxes) for (const message of messages) t.ok((await inbox.next()) === message);
   t.equal(await a.publish('unheard', messages[3]), false);
-  t.same(await inspect(t, url).keys('*parcel*'), []);
+  t.strictSame(await inspect(t, url).keys('*parcel*'), []);
 });
 
 t.test('while Redis is down requests get 503, and then sessions and subscriptions go on', needsRedis, async (t) => {
@@ -190,7 +190,7 @@ t.test('while Redis is down requests get 503, and then sessions and subscription
 
   await redis.kill();
   for (const refused of [await post(url, request(2, 'ping'), session), await post(url, raw.initialize())]) {
-    t.same([refused.status, refused.headers['retry-after']], [503, '1']);
+    t.strictSame([refused.status, refused.headers['retry-after']], [503, '1']);
   }
   t.equal((await postModern(url, call(3, 'whoami'))).status, 200, 'what needs no store is served');
   t.match(errors, { length: 1, 0: `Redis at 127.0.0.1:${redis.port} failed` }, 'the operator is told once');
@@ -230,7 +230,7 @@ t.test('a replica that was cut off from the bus tells its subscribers, then hear
   await a.publish('topic', 'again');
   t.equal(await heard.next(), 'again');
   await following.heard.next((item) => item === 'end');
-  t.same((await follow(b, 's', 'x', 1)).heard.items, ['2:two']);
+  t.strictSame((await follow(b, 's', 'x', 1)).heard.items, ['2:two']);
 });
 
 t.test('a call whose answer may have been lost on the bus fails, and does not wait for it', needsRedis, async (t) => {
@@ -239,7 +239,7 @@ t.test('a call whose answer may have been lost on the bus fails, and does not wa
   const asking = await post(url, call(1, 'ask'), await startSession(url, { capabilities: { elicitation: {} } }));
   await nextMessage(asking);
   await inspect(t, redis.url).client('KILL', 'TYPE', 'PUBSUB');
-  t.match(await asking.text, /"id":1,.*the answer may be lost/);
+  t.matchStrict(await asking.text, /"id":1,.*the answer may be lost/);
 });
 
 t.test('a stream is ended when an outage lasts, so that its client can try another replica', needsRedis, async (t) => {
@@ -278,7 +278,7 @@ t.test('after a failover behind one address, commands and the bus move to the ne
   await t.rejects(store.createSession('s', {}, LIMITS), /READONLY/);
   t.equal(await store.createSession('s', {}, LIMITS), true);
   t.equal(await heard.next(), undefined);
-  t.same([await store.publish('topic', 'moved'), await heard.next()], [true, 'moved']);
+  t.strictSame([await store.publish('topic', 'moved'), await heard.next()], [true, 'moved']);
 });
 
 t.test('a Redis that comes back empty loses the sessions, but not the sealing key', needsRedis, async (t) => {
@@ -288,7 +288,7 @@ t.test('a Redis that comes back empty loses the sessions, but not the sealing ke
   await store.createSession('s', {}, LIMITS);
   await redis.restart();
   t.equal(await store.readSession('s'), undefined);
-  t.same([await store.sealingKey(), await storeOn(t, redis.url).sealingKey()], [key, key]);
+  t.strictSame([await store.sealingKey(), await storeOn(t, redis.url).sealingKey()], [key, key]);
 });
 
 t.test('a full Redis refuses an event whole, and still replays and deletes', needsRedis, async (t) => {
@@ -301,8 +301,8 @@ t.test('a full Redis refuses an event whole, and still replays and deletes', nee
   await redis.config('SET', 'maxmemory', '1');
   await t.rejects(store.append('s', 'x', 'two'), /OOM/);
   await t.rejects(store.createSession('more', {}, LIMITS), /OOM/);
-  t.same(await dumpKeys(redis), before);
-  t.same((await follow(store, 's', 'done', 0)).heard.items, ['1:all', 'end']);
+  t.strictSame(await dumpKeys(redis), before);
+  t.strictSame((await follow(store, 's', 'done', 0)).heard.items, ['1:all', 'end']);
   await store.deleteSession('s');
   t.equal(await store.readSession('s'), undefined);
 });
@@ -395,7 +395,7 @@ t.test('the sample of format version 1 opens whole', needsRedis, async (t) => {
   const standing = await get(url, { ...session, 'last-event-id': 'standing/1' });
   t.match(await nextMessage(standing), { params: { uri: 'test://text' } }, 'the change that was waiting');
   await server.resourceUpdated('test://text');
-  t.match(await standing.events.next(), { id: 'standing/3' }, 'its subscription');
+  t.matchStrict(await standing.events.next(), { id: 'standing/3' }, 'its subscription');
 
   t.match(await nextMessage(await post(url, call(4, 'chatter'), session)), { params: { level: 'error' } });
   t.match(await nextMessage(await post(url, call(5, 'ask'), session)), { method: 'elicitation/create' });

@@ -1,8 +1,8 @@
 // The store contract, and two listeners that share one store as two replicas would.
 import t from 'tap';
 import { memoryStore } from '../../dist/store/memory.js';
-import { replicaRules } from '../../fixtures/server/replica-rules.js';
-import { storeContract } from '../../fixtures/server/store-contract.js';
+import { replicaRules } from './replica-rules.js';
+import { storeContract } from './store-contract.js';
 
 function shared() {
   const store = memoryStore();

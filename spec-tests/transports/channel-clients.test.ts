@@ -25,7 +25,7 @@ t.test('an endpoint on another origin is refused, and nothing is sent there', as
   const peer = await scripted(t, undefined, { endpoint: `${other.origin}/messages?s=1` });
   const { message } = await failure(connect(peer.urls.sse, { auth: 'a-secret-token' }));
   t.ok(message.includes(peer.origin) && message.includes(other.origin));
-  t.same(other.turns, []);
+  t.strictSame(other.turns, []);
 });
 
 t.test("an answer in the POST's body is delivered once", async (t) => {
@@ -36,7 +36,7 @@ t.test("an answer in the POST's body is delivered once", async (t) => {
       if (twice) turn.reply(answer(turn.message));
     });
     const mcp = await open(t, peer.urls.sse);
-    t.same([await mcp.echo('a'), await mcp.echo('b'), mcp.warnings], ['a', 'b', []]);
+    t.strictSame([await mcp.echo('a'), await mcp.echo('b'), mcp.warnings], ['a', 'b', []]);
   }
 });
 
@@ -47,7 +47,7 @@ t.test('a refused POST fails its own call, and one for a forgotten stream opens 
   );
   const mcp = await open(t, peer.urls.sse);
   await t.rejects(mcp.echo(), { code: 'HTTP_STATUS', status: 500, outcome: 'unknown' });
-  t.same([await mcp.echo(), peer.saw('GET').length], ['hi', 2]);
+  t.strictSame([await mcp.echo(), peer.saw('GET').length], ['hi', 2]);
 });
 
 for (const transport of ['sse', 'websocket']) {
@@ -62,7 +62,7 @@ for (const transport of ['sse', 'websocket']) {
       const lost = { code: 'CONNECTION_LOST', outcome: 'unknown' };
       t.match(await Promise.all([failure(mcp.echo()), failure(mcp.echo())]), [lost, lost]);
       t.equal(await mcp.echo(), 'hi');
-      t.same([peer.saw('initialize').length, peer.saw('tools/call').length], [2, 3]);
+      t.strictSame([peer.saw('initialize').length, peer.saw('tools/call').length], [2, 3]);
     },
   );
 
@@ -83,7 +83,7 @@ t.test('the upgrade offers mcp and carries headers and auth, and a refusal repor
   const peer = await scripted(t, undefined, { upgrade });
   await t.rejects(connect(peer.urls.websocket), { code: 'UNAUTHORIZED', status: 401, message: /answered 401/ });
   await open(t, peer.urls.websocket, { auth: 'a-secret-token', headers: async () => ({ 'X-Team': 'blue' }) });
-  t.has(peer.turns[0].headers, { 'x-team': 'blue', 'sec-websocket-protocol': 'mcp' });
+  t.hasStrict(peer.turns[0].headers, { 'x-team': 'blue', 'sec-websocket-protocol': 'mcp' });
 });
 
 t.test('a server that selects no subprotocol still works', async (t) => {

@@ -22,10 +22,10 @@ for (const transport of NETWORK_TRANSPORTS) {
       await t.rejects(connect(url), { code: 'CONNECT_FAILED', message: /self.signed.*the tls option/ });
       t.match(await failure(connect(url, { tls: { ca: server.cert } })), { code: /^CONNECT/ });
       t.equal(await (await open(t, url, { tls })).echo(), 'hi');
-      t.same(tunnels, [], 'loopback is never proxied');
+      t.strictSame(tunnels, [], 'loopback is never proxied');
 
       t.equal(await (await open(t, url.replace('127.0.0.1', 'mcp.test'), { tls })).echo(), 'hi');
-      t.same(tunnels[0], { url: `mcp.test:${peer.port}`, credentials: `Basic ${btoa('user:proxy-secret')}` });
+      t.strictSame(tunnels[0], { url: `mcp.test:${peer.port}`, credentials: `Basic ${btoa('user:proxy-secret')}` });
       t.notMatch(JSON.stringify(peer.turns.map(({ headers }) => headers)), /proxy-authorization/);
     },
   );
@@ -61,7 +61,7 @@ t.test("the host's global dispatcher is left alone, and a quiet stream has no ti
   const { createAgent } = await import('../../dist/transports/http/agent.js');
   const agent = await createAgent(new URL('http://127.0.0.1:1'));
   const options = agent[Object.getOwnPropertySymbols(agent).find(({ description }) => description === 'options')];
-  t.has(options, { headersTimeout: 0, bodyTimeout: 0 });
+  t.hasStrict(options, { headersTimeout: 0, bodyTimeout: 0 });
   const peer = await scripted(t);
   await peer.stop();
   const program = `await (await import('mcpwire')).connect('${peer.url}').catch(() => {});

@@ -28,7 +28,7 @@ for (const protocolVersion of ['2025-11-25', '2026-07-28']) {
       });
       const onElicit = () => ({ action: 'accept', content: { answer: 'Ada' } });
       const mcp = await open(t, target, { protocolVersion, onElicit });
-      t.same([mcp.transport, await mcp.echo('one\ntwo')], ['custom', 'one\ntwo']);
+      t.strictSame([mcp.transport, await mcp.echo('one\ntwo')], ['custom', 'one\ntwo']);
       t.match(await mcp.callTool('ask'), { content: [{ text: 'Hello, Ada' }] });
 
       const controller = new AbortController();
@@ -38,7 +38,7 @@ for (const protocolVersion of ['2025-11-25', '2026-07-28']) {
 
       const cut = mcp.callTool('wait', { key: 'never', announce: true }, { onProgress: () => sockets[0].destroy() });
       await t.rejects(cut, { code: 'CONNECTION_LOST', outcome: 'unknown' });
-      t.same([await mcp.echo(), sockets.length], ['hi', 2]);
+      t.strictSame([await mcp.echo(), sockets.length], ['hi', 2]);
     },
   );
 }
@@ -71,6 +71,6 @@ t.test('a request that a custom transport fails alone is sent again only if it w
       };
       return transport;
     });
-    t.same([await mcp.echo().catch((error) => error.outcome), await mcp.echo()], [expected, 'hi']);
+    t.strictSame([await mcp.echo().catch((error) => error.outcome), await mcp.echo()], [expected, 'hi']);
   }
 });

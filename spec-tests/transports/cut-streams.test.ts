@@ -78,7 +78,7 @@ t.test(
           const { heardOfCall } = await open(t, (event) =>
             isTarget(event) && cuts++ === 0 ? bytesOf(event) : undefined,
           );
-          t.same([await heardOfCall(), cuts > 0], [ONCE_IN_ORDER, true], `event ${position}, ${place}`);
+          t.strictSame([await heardOfCall(), cuts > 0], [ONCE_IN_ORDER, true], `event ${position}, ${place}`);
         }),
       );
     }
@@ -95,7 +95,7 @@ t.test(
           (event) => (event.includes('standing') ? undefined : event.length),
           revision,
         );
-        t.same(await heardOfCall(), ONCE_IN_ORDER, revision);
+        t.strictSame(await heardOfCall(), ONCE_IN_ORDER, revision);
       }),
     );
   },
@@ -113,6 +113,6 @@ t.test('the standing stream, cut inside every third event, gives each notificati
   const updates = new Inbox();
   for (const uri of uris) await mcp.subscribe(uri, updates.push);
   for (const uri of uris) await server.resourceUpdated(uri);
-  t.same(await Promise.all(uris.map(() => updates.next())), uris);
-  t.same([cuts >= places.length, warnings, updates.items], [true, [], []]);
+  t.strictSame(await Promise.all(uris.map(() => updates.next())), uris);
+  t.strictSame([cuts >= places.length, warnings, updates.items], [true, [], []]);
 });

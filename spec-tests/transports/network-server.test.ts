@@ -101,7 +101,7 @@ t.test(
           'access-control-allow-methods': 'DELETE',
         },
       });
-      t.match(await post(target, raw.initialize(), { origin }), {
+      t.matchStrict(await post(target, raw.initialize(), { origin }), {
         status: 401,
         headers: {
           'access-control-allow-origin': origin,
@@ -130,7 +130,7 @@ t.test('a session past maxSessions gets 503 with Retry-After, until another ends
   }
   const { url } = await serve(t, { maxSessions: 1 });
   const listening = request(1, 'subscriptions/listen', { notifications: {} });
-  t.same([(await postModern(url, listening)).status, (await postModern(url, listening)).status], [200, 503]);
+  t.strictSame([(await postModern(url, listening)).status, (await postModern(url, listening)).status], [200, 503]);
 });
 
 t.test('every quiet stream gets its head at once, and then keep-alive comments', async (t) => {
@@ -151,9 +151,9 @@ t.test('the HTTP+SSE endpoint names no host or path, and its session ends with i
   const sse = urlFor(url, 'sse');
   const stream = await get(sse);
   const { event, data } = await stream.events.next();
-  t.match([event, data], ['endpoint', /^\?sessionId=[\da-f-]{36}$/]);
+  t.matchStrict([event, data], ['endpoint', /^\?sessionId=[\da-f-]{36}$/]);
   const accepted = await post(sse + data, raw.modern(call(1, 'wait', { key: 'k' })));
-  t.same([accepted.status, await accepted.text], [202, '']);
+  t.strictSame([accepted.status, await accepted.text], [202, '']);
   await gates.opened('k:started');
   stream.cut();
   await gates.opened('k:aborted');
@@ -171,7 +171,7 @@ t.test('a WebSocket gets the subprotocol mcp if it offers it, and is served if i
     const socket = new WebSocket(urlFor(url, 'websocket'), offered);
     await once(socket, 'open');
     socket.send(JSON.stringify(request(1, 'ping')));
-    t.same([socket.protocol, JSON.parse((await once(socket, 'message'))[0]).result], [chosen, {}]);
+    t.strictSame([socket.protocol, JSON.parse((await once(socket, 'message'))[0]).result], [chosen, {}]);
     socket.terminate();
   }
   t.match((await once(new WebSocket(url.replace('http', 'ws').replace('mcp', 'other')), 'error'))[0].message, '404');
@@ -214,7 +214,7 @@ t.test('close refuses new work and lets calls finish', (t) =>
     peer.gates.open('k');
     t.equal(textOf(await waiting), 'k opened');
     await closed;
-    if (peer.socket) t.same(await peer.closed, { code: 1001 });
+    if (peer.socket) t.strictSame(await peer.closed, { code: 1001 });
     await t.rejects(get(peer.url), { code: 'ECONNREFUSED' });
   }),
 );
@@ -262,7 +262,7 @@ t.test(
     const { before, peak, after, lastStatus } = JSON.parse(stdout);
     t.ok(peak.heap - before.heap > 1_500_000, 'the sessions took memory');
     t.ok(after.heap - before.heap < 300_000, `the heap is back, to within ${after.heap - before.heap} bytes`);
-    t.same(after.resources, before.resources, 'no socket or timer is left');
+    t.strictSame(after.resources, before.resources, 'no socket or timer is left');
     t.equal(lastStatus, 404);
   },
 );

@@ -44,7 +44,7 @@ t.test(
       if (turn.headers['last-event-id'] === 'a') turn.stream(event(text(call.message, 'resumed'))).end();
     });
     const mcp = await open(t, peer.url, SOON);
-    t.same([await mcp.echo(), await mcp.echo(), await mcp.echo()], ['hi', 'hi', 'resumed']);
+    t.strictSame([await mcp.echo(), await mcp.echo(), await mcp.echo()], ['hi', 'hi', 'resumed']);
     t.match(mcp.warnings, [{ code: 'PEER_FAULT' }, { code: 'PEER_FAULT' }]);
   },
 );
@@ -55,7 +55,7 @@ t.test('a 401 that blames the session costs a new handshake, and no authorizatio
     firstCall((turn) => turn.respond(401, 'Unauthorized: Session not found')),
   );
   const auth = { authorizer: () => ({ token() {}, renew: async () => t.fail('asked to authorize') }) };
-  t.same([await (await open(t, peer.url, { auth })).echo(), peer.sessions], ['hi', 2]);
+  t.strictSame([await (await open(t, peer.url, { auth })).echo(), peer.sessions], ['hi', 2]);
 });
 
 t.test('a 5xx that blames the session fails its call, outcome unknown, and the next has a new session', async (t) => {
@@ -66,7 +66,7 @@ t.test('a 5xx that blames the session fails its call, outcome unknown, and the n
   );
   const mcp = await open(t, peer.url);
   await t.rejects(mcp.echo(), { code: 'SESSION_LOST', outcome: 'unknown' });
-  t.same([await mcp.echo(), peer.saw('tools/call').length], ['hi', 2]);
+  t.strictSame([await mcp.echo(), peer.saw('tools/call').length], ['hi', 2]);
 });
 
 t.test('a call that ran is not sent again because its answer mentions a session', async (t) => {
@@ -81,7 +81,7 @@ t.test('a call that ran is not sent again because its answer mentions a session'
         firstCall((turn) => turn.respond(status, body(turn.message))),
       );
       const { outcome } = await failure((await open(t, peer.urls[transport])).echo());
-      t.same([outcome === 'unsent', peer.saw('tools/call').length], [false, 1], `${transport}: ${String(body)}`);
+      t.strictSame([outcome === 'unsent', peer.saw('tools/call').length], [false, 1], `${transport}: ${String(body)}`);
     }
   }
 });
@@ -114,7 +114,7 @@ t.test('a call whose stream began is never called unsent', async (t) => {
 
 t.test('a notification that a gateway loses is sent again', async (t) => {
   const peer = await scripted(t, (turn) => turn.is('notifications/initialized') && turn.nth === 1 && turn.respond(502));
-  t.same([(await open(t, peer.url)).warnings, peer.saw('notifications/initialized').length], [[], 2]);
+  t.strictSame([(await open(t, peer.url)).warnings, peer.saw('notifications/initialized').length], [[], 2]);
 });
 
 t.test('an empty body may say that it is compressed', async (t) => {
@@ -123,7 +123,7 @@ t.test('an empty body may say that it is compressed', async (t) => {
       t,
       (turn) => turn.is('notifications/initialized') && turn.respond(202, '', { 'content-encoding': encoding }),
     );
-    t.same([await (await open(t, peer.url)).echo(), peer.saw('notifications/initialized').length], ['hi', 1]);
+    t.strictSame([await (await open(t, peer.url)).echo(), peer.saw('notifications/initialized').length], ['hi', 1]);
   }
 });
 
@@ -149,7 +149,7 @@ for (const transport of NETWORK_TRANSPORTS) {
       if (turn.is('ping')) turn.reply(result(turn.message, []));
     });
     const mcp = await open(t, peer.urls[transport], SOON);
-    t.same([await mcp.echo(), await mcp.request('ping'), mcp.warnings.length], ['hi', {}, 2]);
+    t.strictSame([await mcp.echo(), await mcp.request('ping'), mcp.warnings.length], ['hi', {}, 2]);
   });
 
   t.test(`a progress token of any shape breaks nothing: ${transport}`, async (t) => {

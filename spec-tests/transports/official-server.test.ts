@@ -14,7 +14,7 @@ async function passes(t, revision, count, unscored) {
   const scored = await scoredScenarios('server', revision);
   t.equal(scored.length, count, 'scored scenarios');
   const { code, output, scenarios } = await runSuite('server', '--url', url, '--requirements', revision);
-  for (const name of [...scored, ...unscored]) t.same(faultsOf(scenarios.get(name)), [], name);
+  for (const name of [...scored, ...unscored]) t.strictSame(faultsOf(scenarios.get(name)), [], name);
   t.equal(code, 0, 'the suite agrees', { output: output.slice(-4000) });
 }
 

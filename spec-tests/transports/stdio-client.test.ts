@@ -29,7 +29,7 @@ t.test('banners, blank lines and JSON logs on stdout are skipped with a warning'
 t.test('CRLF, a byte order mark and split characters read as clean input', async (t) => {
   const mcp = await open(t, scriptedStdio(t, 'odd-bytes').entry);
   t.equal(await mcp.echo('Grüße 🌍'), 'Grüße 🌍');
-  t.same(mcp.warnings, []);
+  t.strictSame(mcp.warnings, []);
 });
 
 t.test('a message is one line on stdin, whatever its text holds', async (t) => {
@@ -84,7 +84,7 @@ t.test('a program that is not an MCP server is refused and stopped', async (t) =
   const silent = scriptedStdio(t, 'silent');
   await t.rejects(connect(silent.entry, { connectTimeoutMs: 500 }), { code: 'TIMEOUT', message: /connectTimeoutMs/ });
   await t.rejects(connect('cat'), { message: /cat.*refused the MCP handshake/ });
-  t.same([...flood.pids(), ...silent.pids()].filter(isAlive), []);
+  t.strictSame([...flood.pids(), ...silent.pids()].filter(isAlive), []);
 });
 
 t.test('aborting connect leaves no process', async (t) => {
@@ -94,7 +94,7 @@ t.test('aborting connect leaves no process', async (t) => {
   await until(() => server.steps().includes('server/discover'));
   controller.abort();
   t.match(await connecting, { code: 'ABORTED' });
-  t.same(server.pids().filter(isAlive), []);
+  t.strictSame(server.pids().filter(isAlive), []);
 });
 
 t.test('a crash fails the call in flight at once, and the next call restarts the server', async (t) => {
@@ -106,9 +106,13 @@ t.test('a crash fails the call in flight at once, and the next call restarts the
     message: /code 7.*out of cheese/s,
   });
   t.equal(await mcp.echo(), 'hi');
-  t.same(mcp.states, ['reconnecting', 'connected']);
+  t.strictSame(mcp.states, ['reconnecting', 'connected']);
   const restart = ['start', 'initialize', 'notifications/initialized', 'tools/call'];
-  t.same(server.steps(), ['start', 'server/discover', ...restart.slice(1), ...restart], 'no second probe or crash');
+  t.strictSame(
+    server.steps(),
+    ['start', 'server/discover', ...restart.slice(1), ...restart],
+    'no second probe or crash',
+  );
 });
 
 t.test('a server that closes its stdout and lives on is replaced', async (t) => {
@@ -120,9 +124,9 @@ t.test('a server that closes its stdout and lives on is replaced', async (t) => 
 t.test('a crash loop backs off and ends in a clear error', async (t) => {
   const server = scriptedStdio(t, 'dies-when-restarted');
   const mcp = await open(t, server.entry, { reconnect: { initialDelayMs: 5 } });
-  await t.rejects(mcp.callTool('crash'));
+  await t.rejects(mcp.callTool('crash'), { code: 'CONNECTION_LOST', outcome: 'unknown' });
   await t.rejects(mcp.echo(), { code: 'CLOSED', outcome: 'unsent', message: /after 5 attempts.*database is locked/s });
-  t.same([mcp.state, server.pids().length], ['closed', 6]);
+  t.strictSame([mcp.state, server.pids().length], ['closed', 6]);
 });
 
 t.test('with reconnect off, a crash closes the client', async (t) => {
@@ -146,7 +150,7 @@ t.test('close ends stdin, then sends TERM and KILL, and leaves no descendant', a
     const hanging = failure(mcp.callTool('hang'));
     await mcp.close();
     t.match(await hanging, { code: 'CLOSED', outcome: 'unknown' });
-    t.same(server.pids().filter(isAlive), [], fault);
+    t.strictSame(server.pids().filter(isAlive), [], fault);
   }
 });
 
@@ -158,7 +162,7 @@ t.test('a host that exits or is interrupted leaves no descendant, and keeps its 
   ]) {
     const server = scriptedStdio(t, 'helpers');
     const program = `const mcp = await (await import('mcpwire')).connect(${JSON.stringify(server.entry)}); ${ending}`;
-    t.same(await once(spawn(process.execPath, ['--input-type=module', '-e', program]), 'exit'), status);
+    t.strictSame(await once(spawn(process.execPath, ['--input-type=module', '-e', program]), 'exit'), status);
     t.equal(server.pids().length, 2);
     await until(() => !server.pids().some(isAlive));
   }
@@ -172,7 +176,7 @@ t.test('paths with spaces and arguments arrive unchanged, with no shell', async 
   const line = `"${folder}/node" '${STDIO_SERVER}' none C:\\srv\\new.js "a b" $HOME '' * --x="y z"`;
   const mcp = await open(t, line, { env, cwd: folder });
   const { args, cwd } = JSON.parse((await mcp.callTool('facts')).content[0].text);
-  t.same(args, ['C:\\srv\\new.js', 'a b', '$HOME', '', '*', '--x=y z']);
+  t.strictSame(args, ['C:\\srv\\new.js', 'a b', '$HOME', '', '*', '--x=y z']);
   t.equal(cwd, realpathSync(folder));
 });
 
@@ -180,7 +184,7 @@ t.test('a server inherits a safe base, and none of the other variables of its ho
   process.env.HOST_SECRET = 'not yours';
   const mcp = await open(t, scriptedStdio(t, 'none').entry, { env: { GIVEN: '1' } });
   const { env } = JSON.parse((await mcp.callTool('facts')).content[0].text);
-  t.same([env.PATH, env.GIVEN, env.HOST_SECRET], [process.env.PATH, '1', undefined]);
+  t.strictSame([env.PATH, env.GIVEN, env.HOST_SECRET], [process.env.PATH, '1', undefined]);
 });
 
 t.test('a command that cannot start is named, with the reason', async (t) => {

@@ -7,8 +7,8 @@ t.test('what a handler prints goes to stderr, and stdout holds only messages', a
   const peer = await openRaw(t, 'stdio');
   t.equal(textOf(await peer.ask(call(1, 'noisy'))), 'quiet');
   peer.child.stdin.end();
-  t.same(await peer.closed, { code: 0, stderr: 'from console.log\nfrom stdout.write\n' });
-  t.same(peer.inbox.items, []);
+  t.strictSame(await peer.closed, { code: 0, stderr: 'from console.log\nfrom stdout.write\n' });
+  t.strictSame(peer.inbox.items, []);
 });
 
 t.test('replies under way are finished when stdin ends, however the lines were saved', (t) => {
@@ -19,7 +19,7 @@ t.test('replies under way are finished when stdin ends, however the lines were s
     encoding: 'utf8',
     maxBuffer: 1e7,
   });
-  t.same([status, stderr], [0, '']);
+  t.strictSame([status, stderr], [0, '']);
   const responses = new Map(
     stdout
       .trim()
@@ -27,7 +27,7 @@ t.test('replies under way are finished when stdin ends, however the lines were s
       .map((line) => JSON.parse(line))
       .map((response) => [response.id, response]),
   );
-  t.same([responses.size, textOf(responses.get(1)), textOf(responses.get(2)).length], [3, 'flooded', 2_000_000]);
+  t.strictSame([responses.size, textOf(responses.get(1)), textOf(responses.get(2)).length], [3, 'flooded', 2_000_000]);
   t.end();
 });
 
@@ -37,26 +37,26 @@ t.test('when stdin ends, a listen gets its result and an open question fails its
   peer.send(call(2, 'ask'));
   await peer.inbox.next(({ method }) => method === 'elicitation/create');
   peer.child.stdin.end();
-  t.match((await peer.response(1)).result, {
+  t.matchStrict((await peer.response(1)).result, {
     resultType: 'complete',
     _meta: { 'io.modelcontextprotocol/subscriptionId': 1 },
   });
   t.match(textOf(await peer.response(2)), /closed its side/);
-  t.same(await peer.closed, { code: 0, stderr: '' });
+  t.strictSame(await peer.closed, { code: 0, stderr: '' });
 });
 
 t.test('a call that outlasts shutdownMs after stdin ends is aborted, and the server exits', async (t) => {
   const peer = await openRaw(t, 'stdio', { version: MODERN, options: { shutdownMs: 50 } });
   peer.start(call(1, 'wait', { key: 'never' }));
   peer.child.stdin.end();
-  t.same(await peer.closed, { code: 0, stderr: '' });
+  t.strictSame(await peer.closed, { code: 0, stderr: '' });
 });
 
 t.test('when the client closes its read end the server stops, with no uncaught EPIPE', async (t) => {
   const peer = await openRaw(t, 'stdio');
   peer.child.stdout.destroy();
   peer.send(call(1, 'count', { to: 1000, size: 1000 }, { progressToken: 1 }));
-  t.same(await peer.closed, { code: 0, stderr: '' });
+  t.strictSame(await peer.closed, { code: 0, stderr: '' });
 });
 
 t.test('on stdio a tool that needs scopes is closed unless a principal is given', async (t) => {

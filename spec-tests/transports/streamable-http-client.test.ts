@@ -29,10 +29,14 @@ t.test('each message is a POST that accepts both types, and repeats the session 
   await peer.sees('GET');
   await mcp.close();
   for (const { headers } of peer.saw('POST')) {
-    t.has(headers, { accept: 'application/json, text/event-stream', 'content-type': 'application/json' });
+    t.hasStrict(headers, { accept: 'application/json, text/event-stream', 'content-type': 'application/json' });
   }
   for (const name of ['notifications/initialized', 'tools/call', 'GET', 'DELETE']) {
-    t.has(peer.saw(name)[0].headers, { 'mcp-session-id': 'session-1', 'mcp-protocol-version': '2025-11-25' }, name);
+    t.hasStrict(
+      peer.saw(name)[0].headers,
+      { 'mcp-session-id': 'session-1', 'mcp-protocol-version': '2025-11-25' },
+      name,
+    );
   }
   t.equal(peer.saw('GET')[0].headers.accept, 'text/event-stream');
 });
@@ -55,7 +59,7 @@ t.test('a redirect within the origin is followed and remembered, and any other i
       message: `a redirect to ${new URL(location, peer.url)}`,
     });
   }
-  t.same(other.turns, []);
+  t.strictSame(other.turns, []);
 });
 
 t.test('a notification may be acknowledged with 200, 204, null or a stream', async (t) => {
@@ -67,7 +71,7 @@ t.test('a notification may be acknowledged with 200, 204, null or a stream', asy
   ]) {
     const peer = await scripted(t, (turn) => turn.is('notifications/initialized') && acknowledge(turn));
     const mcp = await open(t, peer.url);
-    t.same([await mcp.echo(), mcp.warnings], ['hi', []]);
+    t.strictSame([await mcp.echo(), mcp.warnings], ['hi', []]);
   }
 });
 
@@ -80,7 +84,7 @@ t.test('a server need not have a standing stream', async (t) => {
       else if (turn.is('GET')) turn.hold();
     });
     const mcp = await open(t, peer.url);
-    t.same([await mcp.echo(), mcp.states, peer.saw('GET').length], ['resumed', [], 2], `after ${status}`);
+    t.strictSame([await mcp.echo(), mcp.states, peer.saw('GET').length], ['resumed', [], 2], `after ${status}`);
   }
 });
 
@@ -138,7 +142,7 @@ t.test('a broken response stream is resumed by GET with Last-Event-ID, and the c
     const steps = [];
     const mcp = await open(t, peer.url);
     t.equal(await mcp.echo('', { onProgress: ({ progress }) => steps.push(progress) }), 'done');
-    t.same([steps, peer.saw('tools/call').length], [[1, 2], 1]);
+    t.strictSame([steps, peer.saw('tools/call').length], [[1, 2], 1]);
   }
 });
 
@@ -158,7 +162,7 @@ t.test('a call whose answer can no longer come fails at once, outcome unknown, a
       const peer = await scripted(t, firstCall(fault), options);
       const mcp = await open(t, peer.url);
       t.match(await failure(mcp.echo()), { code, outcome: 'unknown' }, String(fault));
-      t.same([await mcp.echo(), peer.saw('tools/call').length], ['hi', 2]);
+      t.strictSame([await mcp.echo(), peer.saw('tools/call').length], ['hi', 2]);
     }
   }
 });
@@ -174,7 +178,7 @@ t.test('a standing stream that keeps breaking mid-event delivers each notificati
   t.teardown(() => mcp.close());
   const heard = [];
   await next(mcp, 'notification', ({ params }) => heard.push(params.data) === 50);
-  t.same(
+  t.strictSame(
     heard,
     Array.from({ length: 50 }, (_, index) => index + 1),
   );
@@ -206,7 +210,7 @@ t.test('the caller is told when the standing stream could not be resumed', async
     });
     const mcp = await open(t, peer.url);
     await next(mcp, 'warning', ({ code }) => code === 'NOTIFICATIONS_MISSED');
-    t.same([mcp.states, peer.sessions], [[], 1]);
+    t.strictSame([mcp.states, peer.sessions], [[], 1]);
   }
 });
 
@@ -221,10 +225,10 @@ t.test('a forgotten session costs one new handshake, and each refused call is se
     );
     const mcp = await open(t, peer.url);
     const messages = Array.from({ length: 20 }, (_, index) => String(index));
-    t.same(await Promise.all(messages.map((message) => mcp.echo(message))), messages);
-    t.same([peer.sessions, peer.saw('tools/call').length, peer.saw('server/discover').length], [2, 40, 1]);
+    t.strictSame(await Promise.all(messages.map((message) => mcp.echo(message))), messages);
+    t.strictSame([peer.sessions, peer.saw('tools/call').length, peer.saw('server/discover').length], [2, 40, 1]);
     t.equal(peer.saw('initialize')[1].headers['mcp-session-id'], undefined);
-    t.same(mcp.states, ['reconnecting', 'connected']);
+    t.strictSame(mcp.states, ['reconnecting', 'connected']);
     t.match(mcp.warnings, [{ code: 'NOTIFICATIONS_MISSED' }]);
   }
   const amnesiac = await scripted(t, (turn) => turn.is('tools/call') && turn.respond(404));
@@ -243,7 +247,7 @@ t.test("a tool's own error is not taken for a lost session", async (t) => {
       firstCall((turn) => turn.respond(status, error(turn.message, code, message))),
     );
     await t.rejects((await open(t, peer.url)).echo(), { name: 'RpcError', code, message });
-    t.same([peer.sessions, peer.saw('tools/call').length], [1, 1]);
+    t.strictSame([peer.sessions, peer.saw('tools/call').length], [1, 1]);
   }
 });
 
@@ -285,7 +289,7 @@ t.test('a legacy call is cancelled by a notification, and a modern one by closin
     t.match(await call, { code: 'ABORTED', outcome: 'unknown', cause: 'enough' });
     await mcp.close();
     const cancelled = peer.saw('notifications/cancelled').map((turn) => turn.message.params.requestId);
-    t.same(cancelled, options === MODERN ? [] : [message.id]);
+    t.strictSame(cancelled, options === MODERN ? [] : [message.id]);
   }
 });
 
@@ -330,14 +334,14 @@ t.test('a modern request mirrors its version, method, name and marked arguments 
   await mcp.close();
   const [first, second, third] = peer.saw('tools/call').map(({ headers }) => headers);
   const encoded = (value) => `=?base64?${Buffer.from(value).toString('base64')}?=`;
-  t.has(first, { 'mcp-protocol-version': '2026-07-28', 'mcp-method': 'tools/call', 'mcp-name': 'route' });
-  t.same(
+  t.hasStrict(first, { 'mcp-protocol-version': '2026-07-28', 'mcp-method': 'tools/call', 'mcp-name': 'route' });
+  t.strictSame(
     [first['mcp-param-region'], first['mcp-param-n'], first['mcp-param-flag']],
     [encoded('a\r\nb'), '7', undefined],
   );
-  t.has(second, { 'mcp-param-region': encoded('=?base64?x?='), 'mcp-param-flag': 'false' });
+  t.hasStrict(second, { 'mcp-param-region': encoded('=?base64?x?='), 'mcp-param-flag': 'false' });
   t.equal(third['mcp-name'], encoded('wörk'));
-  t.same([peer.saw('tools/list').length, peer.saw('GET'), peer.saw('DELETE')], [1, [], []]);
+  t.strictSame([peer.saw('tools/list').length, peer.saw('GET'), peer.saw('DELETE')], [1, [], []]);
 });
 
 t.test('after a header mismatch the tools are listed again, and the call is sent once more', async (t) => {
@@ -353,7 +357,7 @@ t.test('after a header mismatch the tools are listed again, and the call is sent
   const mcp = await open(t, peer.url);
   t.match(await mcp.callTool('route', { region: 'eu' }), { content: [{ text: 'ok' }] });
   await t.rejects(mcp.callTool('route'), { code: -32020 });
-  t.same([peer.saw('tools/list').length, peer.saw('tools/call').length], [3, 4]);
+  t.strictSame([peer.saw('tools/list').length, peer.saw('tools/call').length], [3, 4]);
 });
 
 t.test('a tool with an invalid x-mcp-header is left out of the list, with a warning', async (t) => {
@@ -370,6 +374,6 @@ t.test('a tool with an invalid x-mcp-header is left out of the list, with a warn
     MODERN,
   );
   const mcp = await open(t, peer.url);
-  t.same(await mcp.listTools(), [ECHO]);
+  t.strictSame(await mcp.listTools(), [ECHO]);
   t.equal(mcp.warnings.length, invalid.length);
 });

@@ -38,7 +38,7 @@ t.test('a plain answer is plain JSON and writes nothing to the event log', async
   const session = await startSession(url);
   t.match(session['mcp-session-id'], /^[\da-f]{8}-[\da-f]{4}-4[\da-f]{3}-[89ab][\da-f]{3}-[\da-f]{12}$/);
   const answer = await post(url, call(1, 'echo', { message: 'é' }), session);
-  t.same(
+  t.strictSame(
     [answer.headers['content-type'], textOf(await answer.json()), appended().length],
     ['application/json', 'é', 0],
   );
@@ -49,7 +49,7 @@ t.test('a notification or a response gets 202 and no body', async (t) => {
   const session = await startSession(url);
   for (const message of [notification('notifications/initialized'), { jsonrpc: '2.0', id: 'stray', result: {} }]) {
     const answer = await post(url, message, session);
-    t.same([answer.status, await answer.text], [202, '']);
+    t.strictSame([answer.status, await answer.text], [202, '']);
   }
 });
 
@@ -88,9 +88,12 @@ t.test('other media types, methods, paths and versions are refused with the caus
   for (const path of ['/', '/other/mcp'])
     t.match(await (await post(new URL(path, url), initialize())).text, 'served at /mcp');
   const unknown = await post(url, request(1, 'ping'), { ...session, 'mcp-protocol-version': '1999-01-01' });
-  t.match([unknown.status, await unknown.json()], [400, { id: 1, error: { message: /Unsupported protocol version/ } }]);
+  t.matchStrict(
+    [unknown.status, await unknown.json()],
+    [400, { id: 1, error: { message: /Unsupported protocol version/ } }],
+  );
   const failed = await post(url, request(1, 'initialize', {}));
-  t.match([failed.headers['mcp-session-id'], await failed.json()], [undefined, { error: { code: -32602 } }]);
+  t.matchStrict([failed.headers['mcp-session-id'], await failed.json()], [undefined, { error: { code: -32602 } }]);
 });
 
 t.test('an unknown session id gets 404 and a missing one 400, whatever the method', async (t) => {
@@ -136,7 +139,7 @@ t.test('a stream is primed, every event has an id of its own, and the response e
     t.match(streams[0].headers, { 'x-accel-buffering': 'no', 'cache-control': /no-cache/ });
     t.match(await streams[0].text, /^retry: \d+$/m);
     t.hasStrict(streams[0].events.items[0], { data: '', event });
-    t.same(stepsOf(streams[0]), [1, 2, 'counted to 2']);
+    t.strictSame(stepsOf(streams[0]), [1, 2, 'counted to 2']);
     t.equal(new Set(streams.flatMap(({ events }) => events.items.map(({ id }) => id))).size, 8);
   }
 });
@@ -150,7 +153,7 @@ t.test('a silent call becomes a stream, and breaking that stream does not cancel
   await post(url, request(2, 'ping'), session);
   gates.open('k');
   await gates.opened('k:finished');
-  t.same(stepsOf(await whole(get(url, { ...session, 'last-event-id': id }))), ['k opened']);
+  t.strictSame(stepsOf(await whole(get(url, { ...session, 'last-event-id': id }))), ['k opened']);
 });
 
 t.test('Last-Event-ID replays that stream of that session alone, in order, once', async (t) => {
@@ -159,8 +162,8 @@ t.test('Last-Event-ID replays that stream of that session alone, in order, once'
   const [stream] = await Promise.all([3, 5].map((to) => whole(post(url, counting(to, to), session))));
   const ids = stream.events.items.map(({ id }) => id);
   const resume = (id, headers = session) => whole(get(url, { ...headers, 'last-event-id': id }));
-  t.same(stepsOf(await resume(ids[0])), [1, 2, 3, 'counted to 3']);
-  t.same(stepsOf(await resume(ids[2])), [3, 'counted to 3']);
+  t.strictSame(stepsOf(await resume(ids[0])), [1, 2, 3, 'counted to 3']);
+  t.strictSame(stepsOf(await resume(ids[2])), [3, 'counted to 3']);
   t.equal((await resume(ids.at(-1))).status, 204, 'a finished stream says not to come back');
   t.equal((await resume(ids[0], stranger)).status, 410);
   t.equal((await resume(`${ids[0]}99`)).status, 410);
@@ -179,12 +182,12 @@ t.test(
       const { url } = await serve(t, limit);
       const session = await startSession(url);
       const stream = await whole(post(url, counting(1, 4, 1000), session));
-      t.same(stepsOf(stream), [1, 2, 3, 4, 'counted to 4']);
+      t.strictSame(stepsOf(stream), [1, 2, 3, 4, 'counted to 4']);
       const resume = (index) => whole(get(url, { ...session, 'last-event-id': stream.events.items[index].id }));
       const refused = await resume(1);
       t.equal(refused.status, 410);
       t.match(await refused.text, Object.keys(limit)[0]);
-      t.same(stepsOf(await resume(4)), ['counted to 4']);
+      t.strictSame(stepsOf(await resume(4)), ['counted to 4']);
     }
   },
 );
@@ -203,11 +206,11 @@ t.test(
     await server.resourceUpdated('test://2');
     await http(url, { method: 'DELETE', headers: session });
     await Promise.all([first.text, second.text]);
-    t.same(
+    t.strictSame(
       [first, second].map((stream) => messagesOf(stream).map(({ params }) => params.uri)),
       [['test://1'], ['test://2']],
     );
-    t.same(
+    t.strictSame(
       [first, second].map(({ events }) => events.items.map(({ id }) => id.split('/')[1])),
       [
         ['1', '2'],
@@ -229,7 +232,7 @@ t.test('an idle session expires, but not while it has a call under way or a stre
   const statuses = await Promise.all(
     [idle, listening, calling].map(async (session) => (await post(url, request(2, 'ping'), session)).status),
   );
-  t.same(statuses, [404, 200, 200]);
+  t.strictSame(statuses, [404, 200, 200]);
   gates.open('k');
 });
 
@@ -237,12 +240,12 @@ t.test('stateless: true serves legacy clients with no session, and promises noth
   const { url } = await serve(t, { stateless: true });
   const opened = await post(url, initialize('2025-06-18', { elicitation: {} }));
   t.equal(opened.headers['mcp-session-id'], undefined);
-  t.same((await opened.json()).result.capabilities, { tools: {}, prompts: {}, resources: {}, completions: {} });
+  t.strictSame((await opened.json()).result.capabilities, { tools: {}, prompts: {}, resources: {}, completions: {} });
 
   const headers = { 'mcp-protocol-version': '2025-06-18' };
   t.equal((await post(url, notification('notifications/initialized'), headers)).status, 202);
   const stream = await whole(post(url, counting(1, 2), headers));
-  t.same([stepsOf(stream), stream.events.items.some(({ id }) => id)], [[1, 2, 'counted to 2'], false]);
+  t.strictSame([stepsOf(stream), stream.events.items.some(({ id }) => id)], [[1, 2, 'counted to 2'], false]);
   t.match(textOf(await (await post(url, call(1, 'ask'), headers)).json()), /needs input.*stateless/);
   t.match(await (await post(url, request(1, 'resources/subscribe', { uri: 'test://text' }), headers)).json(), {
     error: { code: -32601 },
@@ -280,7 +283,7 @@ t.test('a modern request is checked in order: its _meta, its headers, its versio
     [await postModern(url, initialize()), 404, -32601],
     [await postModern(url, call(1, 'ask')), 400, -32021],
   ]) {
-    t.match([answer.status, await answer.json()], [status, { id: /^(1|init)$/, error: { code } }]);
+    t.matchStrict([answer.status, await answer.json()], [status, { id: /^(1|init)$/, error: { code } }]);
   }
 });
 
@@ -304,7 +307,7 @@ t.test('Mcp-Name and Mcp-Param-* must agree with the body, once decoded', async 
     [{ shard: 42 }, { 'mcp-param-shard': '0x2a' }, 400],
   ]) {
     const answer = await postModern(url, call(1, 'region', args), headers);
-    t.same(
+    t.strictSame(
       [answer.status, (await answer.json()).error?.code],
       [status, status === 400 ? -32020 : undefined],
       JSON.stringify([args, headers]),
@@ -315,7 +318,7 @@ t.test('Mcp-Name and Mcp-Param-* must agree with the body, once decoded', async 
 t.test('the modern era has no session, no GET, no event ids and no unasked logs', async (t) => {
   const { url } = await serve(t);
   const stream = await whole(postModern(url, counting(1, 1), { 'mcp-session-id': 'stale', 'last-event-id': 'x/1' }));
-  t.same(
+  t.strictSame(
     [stepsOf(stream), stream.headers['mcp-session-id'], stream.events.items.some(({ id }) => id)],
     [[1, 'counted to 1'], undefined, false],
   );
@@ -332,7 +335,7 @@ t.test('closing a modern request cancels it, even before it has a head', async (
   const waiting = postModern(url, call(1, 'wait', { key: 'k' }), {}, { signal: controller.signal });
   await gates.opened('k:started');
   controller.abort();
-  await t.rejects(waiting);
+  await t.rejects(waiting, { name: 'AbortError' });
   await t.resolves(gates.opened('k:aborted'));
 });
 
@@ -348,11 +351,11 @@ t.test('a listen is acknowledged first, and carries only what it asked for, tagg
   await stream.text;
   const _meta = { 'io.modelcontextprotocol/subscriptionId': 0 };
   const [acknowledged, ...rest] = messagesOf(stream);
-  t.same(acknowledged.params, {
+  t.strictSame(acknowledged.params, {
     notifications: { promptsListChanged: true, resourceSubscriptions: ['test://text'] },
     _meta,
   });
-  t.same(rest.slice(0, -1), [
+  t.strictSame(rest.slice(0, -1), [
     notification('notifications/prompts/list_changed', { _meta }),
     notification('notifications/resources/updated', { uri: 'test://text', _meta }),
   ]);
