@@ -83,21 +83,37 @@ export function restate(
   return new McpwireError(code, message, { outcome, status, retryAfterMs, cause });
 }
 
+/** Anything can be thrown, also a value that throws when it is read. */
 export function messageOf(thrown: unknown): string {
-  return thrown instanceof Error ? thrown.message : String(thrown);
+  try {
+    return String(thrown instanceof Error ? thrown.message : thrown);
+  } catch {
+    return 'A value was thrown that cannot be shown as text.';
+  }
+}
+
+/** Like `instanceof`, which a revoked proxy would make throw. */
+export function isRpcError(thrown: unknown): thrown is RpcError {
+  try {
+    return thrown instanceof RpcError;
+  } catch {
+    return false;
+  }
 }
 
 /** The response that reports a failure. Only its message crosses the wire, never its stack. */
 export function errorResponse(id: Id | null | undefined, thrown: unknown): ErrorResponse {
-  const { code, message, data } = thrown instanceof RpcError ? thrown : new RpcError(INTERNAL_ERROR, messageOf(thrown));
+  const { code, message, data } = isRpcError(thrown) ? thrown : new RpcError(INTERNAL_ERROR, messageOf(thrown));
   return { jsonrpc: '2.0', id, error: { code, message, data } };
 }
 
 /** A response as text. A result that JSON cannot hold, such as a BigInt or a cycle, fails its own request. */
-export function encodeResponse(response: Response): string {
+export function encodeResponse(response: Response, report?: (error: unknown) => void): string {
   try {
     return JSON.stringify(response);
-  } catch (error) {
-    return JSON.stringify(errorResponse(response.id, `The result cannot be written as JSON: ${messageOf(error)}`));
+  } catch (cause) {
+    const error = new TypeError(`The result cannot be written as JSON: ${messageOf(cause)}`, { cause });
+    report?.(error);
+    return JSON.stringify(errorResponse(response.id, error));
   }
 }

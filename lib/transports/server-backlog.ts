@@ -6,7 +6,7 @@
  * reader past the limit for a moment, so it gets a second to catch up, unless it is very far behind.
  */
 import type { Writable } from 'node:stream';
-import { Outbox } from './outbox.ts';
+import { Outbox } from '../platform/node-outbox.ts';
 
 const CATCH_UP_MS = 1000;
 const VERY_FAR = 4;

@@ -83,7 +83,7 @@ async function answerBatch(batch: Batch, deliver: Deliver): Promise<string | und
       member instanceof Malformed ? errorResponse(member.id ?? null, member.error) : deliver(member),
     ),
   );
-  const texts = responses.filter((response) => response !== undefined).map(encodeResponse);
+  const texts = responses.filter((response) => response !== undefined).map((response) => encodeResponse(response));
   return texts.length > 0 ? `[${texts.join(',')}]` : undefined;
 }
 

@@ -1,4 +1,5 @@
 /** Reading and writing the values of HTTP headers. */
+import { decodeBase64, encodeBase64, encodeUtf8 } from './bytes.ts';
 
 /** Headers by lower-case name. One that was repeated is an array. */
 export type HeaderMap = Record<string, string | string[] | undefined>;
@@ -37,12 +38,13 @@ function looksEncoded(value: string): boolean {
 
 export function encodeMirrored(value: string): string {
   if (SAFE.test(value) && !value.includes('\t') && !looksEncoded(value)) return value;
-  return PREFIX + Buffer.from(value).toString('base64') + SUFFIX;
+  return PREFIX + encodeBase64(encodeUtf8(value)) + SUFFIX;
 }
 
 /** Undefined when the header is malformed. */
 export function decodeMirrored(header: string): string | undefined {
   if (!looksEncoded(header)) return SAFE.test(header) ? header : undefined;
   const encoded = header.slice(PREFIX.length, -SUFFIX.length);
-  return encoded.length % 4 === 0 && BASE64.test(encoded) ? Buffer.from(encoded, 'base64').toString() : undefined;
+  if (encoded.length % 4 !== 0 || !BASE64.test(encoded)) return undefined;
+  return new TextDecoder('utf-8', { ignoreBOM: true }).decode(decodeBase64(encoded));
 }

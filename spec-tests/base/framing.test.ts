@@ -8,7 +8,7 @@ import { mirroredParameters } from '../../dist/protocol/mirrored.js';
 import { blamesSession, idOfResponse, readMessages } from '../../dist/transports/client-leniency.js';
 import { EventStream } from '../../dist/transports/streamable-http/client-stream.js';
 import { decodeMirrored, encodeMirrored, mediaType, retryAfterMs } from '../../dist/wire/header-values.js';
-import { LineReader } from '../../dist/wire/lines.js';
+import { LineReader } from '../../dist/transports/stdio/lines.js';
 import { Secrets } from '../../dist/wire/redaction.js';
 import { sseReader } from '../../dist/wire/sse-reader.js';
 import { formatEvent, KEEP_ALIVE } from '../../dist/wire/sse-writer.js';

@@ -16,7 +16,7 @@ const MAY_IMPORT = [
   ['protocol/', ['jsonrpc/']],
   ['store/redis/', ['store/', 'jsonrpc/errors.ts', 'wire/']],
   ['store/', []],
-  ['transports/', [...FOUNDATIONS, 'store/contract.ts', sharedByTransports]],
+  ['transports/', [...FOUNDATIONS, 'store/contract.ts', 'platform/', sharedByTransports]],
   ['client/candidates.ts', [...FOUNDATIONS, 'client/', 'transports/']],
   [
     'client/',
@@ -28,10 +28,7 @@ const MAY_IMPORT = [
   ['auth/', [...FOUNDATIONS, 'transports/http/']],
   ['agent/', ['index.ts', 'wire/']],
   ['mailbox/', ['index.ts', 'server/index.ts', 'auth/', 'store/', 'version.ts', 'jsonrpc/errors.ts', 'wire/']],
-  [
-    'check/',
-    ['wire/', 'version.ts', 'jsonrpc/errors.ts', 'client/detect.ts', 'transports/stdio/process.ts', ...HTTP_PLUMBING],
-  ],
+  ['check/', ['wire/', 'version.ts', 'jsonrpc/errors.ts', 'client/detect.ts', 'transports/stdio/', ...HTTP_PLUMBING]],
 ];
 
 t.test('each folder of lib imports only in its own directions', async (t) => {

@@ -9,12 +9,12 @@
  */
 import { McpwireError } from '../../jsonrpc/errors.ts';
 import type { Transport } from '../../jsonrpc/transport.ts';
-import { LineReader } from '../../wire/lines.ts';
+import { LineReader } from './lines.ts';
 import type { Duplex } from '../channel.ts';
 import { clientChannel, tooLarge } from '../client-channel.ts';
 import { idComesLast, idOfResponse } from '../client-leniency.ts';
 import type { Link } from '../client-link.ts';
-import { Outbox } from '../outbox.ts';
+import { Outbox } from '../../platform/node-outbox.ts';
 import { startProcess, type Command, type Exit, type ServerProcess } from './process.ts';
 
 const MAX_STDERR_LINE_BYTES = 16 * 1024;

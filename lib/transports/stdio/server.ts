@@ -9,7 +9,7 @@
  * left to reply to.
  */
 import type { Principal } from '../../protocol/principal.ts';
-import { LineReader } from '../../wire/lines.ts';
+import { LineReader } from './lines.ts';
 import { BoundedOutbox } from '../server-backlog.ts';
 import { ChannelSession, whileBusy, type Host } from '../server-channel.ts';
 import { tooLarge } from '../server-frames.ts';

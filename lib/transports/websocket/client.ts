@@ -20,7 +20,7 @@ import { proxyFor } from '../http/agent.ts';
 import { networkFailure, refusal, type Answer } from '../http/client-answer.ts';
 import { assumeSubprotocol } from '../client-leniency.ts';
 import type { Link } from '../client-link.ts';
-import { Outbox } from '../outbox.ts';
+import { Outbox } from '../../platform/node-outbox.ts';
 
 const SUBPROTOCOL = 'mcp';
 const CLOSE_WAIT_MS = 1000;

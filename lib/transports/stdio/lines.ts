@@ -1,9 +1,11 @@
 /**
- * Newline-delimited framing (Transports, "stdio").
+ * The framing of stdio, at both ends (Transports, "stdio"): messages are UTF-8, delimited by newlines, and contain no
+ * embedded newline. `JSON.stringify` writes none, so a sender only adds "\n".
  *
  * Lines are cut as bytes and decoded whole, so a character split across writes needs no care, the limit counts what
  * is really held, and a long line costs time linear in its size.
  */
+import { ByteCollector, decodeUtf8 } from '../../wire/bytes.ts';
 
 const LINE_FEED = 0x0a;
 /** How much is kept of each end of a line that is skipped. */
@@ -21,7 +23,7 @@ export interface LineHandlers {
 export class LineReader {
   readonly #maxBytes: number;
   readonly #handlers: LineHandlers;
-  #parts: Buffer[] = [];
+  readonly #held = new ByteCollector();
   #bytes = 0;
 
   constructor(maxBytes: number, handlers: LineHandlers) {
@@ -50,9 +52,8 @@ export class LineReader {
 
   /** Ends the current line. At the end of input this delivers a last line that has no line feed. */
   end(): void {
-    const line = Buffer.concat(this.#parts).toString();
+    const line = decodeUtf8(this.#held.take());
     const skipped = this.#bytes > this.#maxBytes;
-    this.#parts = [];
     this.#bytes = 0;
     if (skipped) this.#handlers.onSkipped?.(line);
     else this.#emit(line);
@@ -61,12 +62,14 @@ export class LineReader {
   #hold(part: Buffer): void {
     const skipping = this.#bytes > this.#maxBytes;
     this.#bytes += part.length;
-    this.#parts.push(part);
-    if (this.#bytes <= this.#maxBytes) return;
-    if (!skipping)
-      this.#handlers.onOverflow(Buffer.concat(this.#parts, Math.min(EDGE_BYTES, this.#maxBytes)).toString());
-    const lastParts = this.#parts.slice(-EDGE_BYTES).map((held) => held.subarray(-EDGE_BYTES));
-    this.#parts = [Buffer.concat(lastParts).subarray(-EDGE_BYTES)];
+    if (this.#bytes <= this.#maxBytes) return this.#held.add(part);
+
+    const held = this.#held.take();
+    if (!skipping) {
+      const start = Buffer.concat([held, part], Math.min(EDGE_BYTES, this.#maxBytes));
+      this.#handlers.onOverflow(start.toString());
+    }
+    this.#held.add(Buffer.concat([held.subarray(-EDGE_BYTES), part.subarray(-EDGE_BYTES)]).subarray(-EDGE_BYTES));
   }
 
   #emit(text: string): void {
