@@ -6,7 +6,7 @@
  * An entry with no revision stands for all. Fields of the user's own, such as `reason`, are kept when it is rewritten.
  */
 import { McpwireError, messageOf } from '../jsonrpc/errors.ts';
-import { CHECKS } from './catalog.ts';
+import { CHECKS } from './checks.ts';
 import { at } from './json.ts';
 import type { Report } from './report.ts';
 import { covers, summarize } from './summary.ts';
@@ -35,12 +35,12 @@ export function parseBaseline(bytes: Uint8Array, path: string): KnownFailure[] {
   return (known as KnownFailure[]).map((entry) => ({ ...entry, revision: entry.revision ?? undefined }));
 }
 
-export function misnamed(known: readonly KnownFailure[]): string[] {
+export function unknownIds(known: readonly KnownFailure[]): string[] {
   return known.map(({ id }) => id).filter((id) => !CHECKS.some((check) => check.id === id));
 }
 
 /** The entries whose check now passes. One that this run did not judge is not among them. */
-export function mended(known: readonly KnownFailure[], { results }: Report): KnownFailure[] {
+export function nowPassing(known: readonly KnownFailure[], { results }: Report): KnownFailure[] {
   return known.filter((entry) => {
     const verdicts = results.filter((result) => covers(entry, result)).map(({ verdict }) => verdict);
     return verdicts.includes('pass') && verdicts.every((verdict) => verdict === 'pass' || verdict === 'not-applicable');
@@ -49,7 +49,7 @@ export function mended(known: readonly KnownFailure[], { results }: Report): Kno
 
 /** Adds what fails now, and drops what has been mended. */
 export function updateBaseline(known: readonly KnownFailure[], report: Report, strict: boolean): KnownFailure[] {
-  const dropped = mended(known, report);
+  const dropped = nowPassing(known, report);
   const added = summarize(report, { strict, baseline: known }).failures.map(({ id, revision }) => ({ id, revision }));
   return [...known.filter((entry) => !dropped.includes(entry)), ...added];
 }

@@ -43,9 +43,9 @@ export function inconclusive(reason: string, ...proof: Proof[]): never {
 }
 
 /** Lets through an exchange that the server dealt with, in whatever way. */
-export function heard(exchange: Exchange): Exchange {
-  const unheard = exchange.withheld || (!exchange.answer && exchange.status === undefined);
-  return unheard ? inconclusive(`${exchange.method} got ${exchange.outcome}`, exchange) : exchange;
+export function requireReply(exchange: Exchange): Exchange {
+  const ignored = exchange.blocked || (!exchange.response && exchange.status === undefined);
+  return ignored ? inconclusive(`${exchange.method} got ${exchange.outcome}`, exchange) : exchange;
 }
 
 /** The verdict on one exchange. `what` names it in the finding. */
@@ -54,7 +54,7 @@ export function expect(holds: boolean, what: string, exchange: Exchange): Findin
 }
 
 export function expectCode(code: number, what: string, exchange: Exchange): Finding {
-  if (heard(exchange).error !== undefined && exchange.code === undefined) {
+  if (requireReply(exchange).error !== undefined && exchange.code === undefined) {
     inconclusive('The error has no code to judge.', exchange);
   }
   return expect(exchange.code === code, what, exchange);

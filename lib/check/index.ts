@@ -1,11 +1,11 @@
 /** `mcpwire/check`: which rules of the specification a server breaks, with the proof. */
 import { McpwireError } from '../jsonrpc/errors.ts';
-import { select } from './catalog.ts';
+import { select } from './checks.ts';
 import type { CheckOptions, CheckTarget } from './options.ts';
 import type { Report } from './report.ts';
 import { REVISIONS } from './revisions.ts';
 import { Run } from './run.ts';
-import { Subject } from './subject.ts';
+import { Target } from './target.ts';
 
 export type { CheckOptions, CheckTarget, ToolCall } from './options.ts';
 export type { CheckResult, Level, Report, TranscriptLine, Verdict } from './report.ts';
@@ -23,10 +23,10 @@ export async function check(target: CheckTarget, options: CheckOptions = {}): Pr
     throw new McpwireError('INVALID_ARGUMENT', `The protocol version must be one of ${REVISIONS.join(', ')}.`);
   }
   const checks = select(options);
-  const subject = new Subject(target, options);
+  const server = new Target(target, options);
   try {
-    return await new Run(subject, checks, pinned).report();
+    return await new Run(server, checks, pinned).report();
   } finally {
-    await subject.disconnect();
+    await server.disconnect();
   }
 }

@@ -4,9 +4,9 @@ import type { CheckResult, Report, Verdict } from './report.ts';
 import { OLDEST, REVISIONS } from './revisions.ts';
 import { levelIn, linkIn } from './rule.ts';
 import type { Check } from './rule.ts';
-import type { Subject } from './subject.ts';
+import type { Target } from './target.ts';
 import { shorten, transcribe } from './transcript.ts';
-import type { Visit } from './visit.ts';
+import type { ServerAtRevision } from './server-at-revision.ts';
 
 const MAX_ACTUAL_LENGTH = 600;
 
@@ -18,23 +18,23 @@ const NOT_REACHED = {
 };
 
 export class Results {
-  readonly #subject: Subject;
+  readonly #target: Target;
   readonly #checks: readonly Check[];
   readonly #findings = new Map<string, Finding>();
 
-  constructor(subject: Subject, checks: readonly Check[]) {
-    this.#subject = subject;
+  constructor(target: Target, checks: readonly Check[]) {
+    this.#target = target;
     this.#checks = checks;
   }
 
-  due(visit: Visit, visits: readonly Visit[]): Check[] {
-    const { revision } = visit;
-    const { transport } = this.#subject;
-    const era = visits.filter(({ modern }) => modern === visit.modern).map((other) => other.revision);
+  due(server: ServerAtRevision, servers: readonly ServerAtRevision[]): Check[] {
+    const { revision } = server;
+    const { transport } = this.#target;
+    const era = servers.filter(({ modern }) => modern === server.modern).map((other) => other.revision);
     const isNewest = REVISIONS.findLast((each) => era.includes(each)) === revision;
     // Streamable HTTP is younger than the oldest revision. A server that pairs them and has no later one would go
     // unchecked, so it is held to the transport's first rules, though only to the point of a warning.
-    const borrows = transport === 'streamable-http' && revision === OLDEST && visit === visits[0];
+    const borrows = transport === 'streamable-http' && revision === OLDEST && server === servers[0];
 
     return this.#checks.filter((check) => {
       if (!check.transports.includes(transport) || ('probe' in check && check.oncePerEra && !isNewest)) return false;
@@ -43,17 +43,17 @@ export class Results {
     });
   }
 
-  record({ revision }: Visit, { id }: Check, finding: Finding): void {
+  record({ revision }: ServerAtRevision, { id }: Check, finding: Finding): void {
     this.#findings.set(`${id} ${revision}`, finding);
   }
 
-  report(visits: readonly Visit[], incomplete: Report['incomplete']): Report {
-    const { label: target, transport, secrets } = this.#subject;
-    const ordered = REVISIONS.flatMap((revision) => visits.filter((visit) => visit.revision === revision));
+  report(servers: readonly ServerAtRevision[], incomplete: Report['incomplete']): Report {
+    const { label: target, transport, secrets } = this.#target;
+    const ordered = REVISIONS.flatMap((revision) => servers.filter((server) => server.revision === revision));
     const notReached: Finding = { state: 'inconclusive', actual: NOT_REACHED[incomplete?.cause ?? 'died'], proof: [] };
-    const results = ordered.flatMap((visit) =>
-      this.due(visit, visits).map((check) =>
-        this.#result(check, visit, this.#findings.get(`${check.id} ${visit.revision}`) ?? notReached),
+    const results = ordered.flatMap((server) =>
+      this.due(server, servers).map((check) =>
+        this.#result(check, server, this.#findings.get(`${check.id} ${server.revision}`) ?? notReached),
       ),
     );
     const report: Report = { target, transport, revisions: ordered.map(({ revision }) => revision), results };
@@ -62,8 +62,8 @@ export class Results {
     return report;
   }
 
-  #result(check: Check, { revision }: Visit, { state, actual, proof }: Finding): CheckResult {
-    const { secrets } = this.#subject;
+  #result(check: Check, { revision }: ServerAtRevision, { state, actual, proof }: Finding): CheckResult {
+    const { secrets } = this.#target;
     const level = levelIn(check, revision);
     const verdicts: Record<Finding['state'], Verdict> = {
       held: 'pass',

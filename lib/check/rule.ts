@@ -5,7 +5,7 @@ import { isModern, OLDEST, REVISIONS } from './revisions.ts';
 import type { Revision } from './revisions.ts';
 import type { Level } from './report.ts';
 import type { Traffic } from './traffic.ts';
-import type { Visit } from './visit.ts';
+import type { ServerAtRevision } from './server-at-revision.ts';
 
 interface Scope {
   /** A page and heading of the specification, one for each era if they differ; or a whole URL. */
@@ -29,7 +29,7 @@ interface Statement {
 
 /** Judges all that was recorded under a revision, once the probes are over. */
 interface Observation {
-  judge(traffic: Traffic, visit: Visit): Finding | Promise<Finding>;
+  judge(traffic: Traffic, server: ServerAtRevision): Finding | Promise<Finding>;
 }
 
 /**
@@ -37,10 +37,10 @@ interface Observation {
  * has a `hazard`, which is known to crash some servers and waits until all else is done.
  */
 interface Probe {
-  stage: 'shared' | 'apart' | 'hazard';
+  stage: 'shared' | 'separate' | 'risky';
   /** Nothing in the rule depends on the revision, so it is tried in the newest of each era alone. */
   oncePerEra?: boolean;
-  probe(visit: Visit): Promise<Finding>;
+  probe(server: ServerAtRevision): Promise<Finding>;
 }
 
 export type Check = Statement & Scope & (Observation | Probe);

@@ -19,8 +19,8 @@ import { Results } from './results.ts';
 import { isModern, LEGACY, NEWEST, NEWEST_LEGACY, NO_SUCH_VERSION } from './revisions.ts';
 import type { Revision } from './revisions.ts';
 import type { Check } from './rule.ts';
-import type { Session } from './session.ts';
-import type { Subject } from './subject.ts';
+import type { Connection } from './connection.ts';
+import type { Target } from './target.ts';
 import {
   agreedRevision,
   reach,
@@ -29,149 +29,151 @@ import {
   unreachable,
   wantsCredentials,
   wasAnswered,
-} from './survey.ts';
-import { TOUR } from './tour.ts';
+} from './detection.ts';
+import { ORDINARY_USE } from './ordinary-use.ts';
 import { Traffic } from './traffic.ts';
-import { Visit } from './visit.ts';
+import { ServerAtRevision } from './server-at-revision.ts';
 
 export class Run {
-  readonly #subject: Subject;
+  readonly #target: Target;
   readonly #pinned: Revision | undefined;
   readonly #results: Results;
-  readonly #visits: Visit[] = [];
+  readonly #visits: ServerAtRevision[] = [];
   #incomplete: Report['incomplete'];
   #lastStep = 'the first connection';
 
-  constructor(subject: Subject, checks: readonly Check[], pinned: Revision | undefined) {
-    this.#subject = subject;
+  constructor(target: Target, checks: readonly Check[], pinned: Revision | undefined) {
+    this.#target = target;
     this.#pinned = pinned;
-    this.#results = new Results(subject, checks);
+    this.#results = new Results(target, checks);
   }
 
   async report(): Promise<Report> {
-    const subject = this.#subject;
-    const first = await reach(subject, this.#pinned ?? NEWEST_LEGACY);
-    refuseDetours(subject, first);
+    const target = this.#target;
+    const first = await reach(target, this.#pinned ?? NEWEST_LEGACY);
+    refuseDetours(target, first);
     if (wantsCredentials(first)) return this.#withoutCredentials(first);
 
     if (!first.modern) await this.#visitLegacy(first);
-    for (const visit of this.#visits) await this.#probe(visit, 'apart');
+    for (const server of this.#visits) await this.#probe(server, 'separate');
     const last = this.#pinned && !first.modern ? first : await this.#visitModern(first);
     if (this.#visits.length === 0) return this.#withoutHandshake(first, last);
 
-    for (const visit of this.#visits.filter(({ modern }) => modern)) await this.#probe(visit, 'apart');
-    for (const visit of this.#visits) await this.#probe(visit, 'hazard');
-    for (const visit of this.#visits) await this.#observe(visit);
-    const incomplete = this.#incomplete ?? partlyLocked(this.#visits) ?? unknownTool(subject, this.#visits);
+    for (const server of this.#visits.filter(({ modern }) => modern)) await this.#probe(server, 'separate');
+    for (const server of this.#visits) await this.#probe(server, 'risky');
+    for (const server of this.#visits) await this.#observe(server);
+    const incomplete = this.#incomplete ?? partlyLocked(this.#visits) ?? unknownTool(target, this.#visits);
     return this.#results.report(this.#visits, incomplete);
   }
 
-  async #visitLegacy(first: Session): Promise<void> {
+  async #visitLegacy(first: Connection): Promise<void> {
     for (const asked of this.#pinned ? [this.#pinned] : LEGACY.toReversed()) {
       const isFirst = asked === (this.#pinned ?? NEWEST_LEGACY);
       if (!isFirst && (this.#incomplete || this.#visits.some(({ revision }) => revision === asked))) continue;
-      const session = isFirst ? first : await this.#subject.connect(asked);
-      if (!isFirst) await session.initialize();
+      const connection = isFirst ? first : await this.#target.connect(asked);
+      if (!isFirst) await connection.initialize();
 
-      const agreed = agreedRevision(session);
+      const agreed = agreedRevision(connection);
       const wanted = agreed && (this.#pinned ?? agreed) === agreed;
       if (wanted && !this.#visits.some(({ revision }) => revision === agreed)) {
-        session.revision = agreed;
-        const { status = 200 } = await session.confirm();
+        connection.revision = agreed;
+        const { status = 200 } = await connection.sendInitialized();
         const hollow = status >= 400 && !this.#pinned && (await this.#agreesToAnything());
-        if (!hollow) await this.#visit(session);
+        if (!hollow) await this.#visit(connection);
       }
-      await this.#subject.disconnect();
+      await this.#target.disconnect();
       if (this.#visits.length > 0 && !this.#pinned && (await this.#agreesToAnything())) return;
       if (!agreed) await this.#lookForLife();
       // What is silent, or has no channel, is so for every version, and each would cost a timeout.
-      const { answer, over, unsent } = session.opening!;
-      if (unsent || (!answer && over === undefined)) return;
+      const { response, noResponseReason, unsent } = connection.opening!;
+      if (unsent || (!response && noResponseReason === undefined)) return;
     }
   }
 
   /** Such a server's agreement means nothing, and holding it to every revision would multiply its one fault. */
   async #agreesToAnything(): Promise<boolean> {
     return (
-      !this.#incomplete && (await this.#subject.offer(NO_SUCH_VERSION)).result?.protocolVersion === NO_SUCH_VERSION
+      !this.#incomplete &&
+      (await this.#target.initializeAt(NO_SUCH_VERSION)).result?.protocolVersion === NO_SUCH_VERSION
     );
   }
 
-  async #visitModern(first: Session): Promise<Session> {
+  async #visitModern(first: Connection): Promise<Connection> {
     if (this.#incomplete || first.opening!.unsent) return first;
     if (first.modern) {
       // Several modern rules depend on whether there is a legacy era too, so that is asked even when it is not checked.
       await first.close();
-      if (wasAnswered(first)) await this.#subject.offer(NEWEST_LEGACY);
+      if (wasAnswered(first)) await this.#target.initializeAt(NEWEST_LEGACY);
     }
-    const session = await this.#subject.connect(NEWEST);
+    const connection = await this.#target.connect(NEWEST);
     const speaksLegacy = this.#visits.length > 0;
     this.#lastStep = `server/discover (${NEWEST})`;
-    this.#subject.options.onProgress?.({ revision: NEWEST, name: 'server/discover' });
+    this.#target.options.onProgress?.({ revision: NEWEST, name: 'server/discover' });
     // Many legacy servers ignore a method that they do not know, so the wait is cut to what their `initialize` took.
-    await session.settle(session.start(), speaksLegacy ? patience(first) : this.#subject.openingMs);
-    const modern = await speaksModern(session, speaksLegacy);
-    if (modern) await this.#visit(session);
-    await this.#subject.disconnect();
-    if (!modern && this.#subject.transport !== 'stdio') await this.#lookForLife();
-    return session;
+    await connection.awaitResponse(connection.start(), speaksLegacy ? waitMs(first) : this.#target.openingMs);
+    const modern = await speaksModern(connection, speaksLegacy);
+    if (modern) await this.#visit(connection);
+    await this.#target.disconnect();
+    if (!modern && this.#target.transport !== 'stdio') await this.#lookForLife();
+    return connection;
   }
 
-  async #visit(session: Session): Promise<void> {
-    const visit = new Visit(this.#subject, session);
-    this.#visits.push(visit);
-    for (const [name, step] of Object.entries(TOUR)) {
-      await this.#attempt(visit, name, async () => {
-        await step(visit, await visit.session());
+  async #visit(connection: Connection): Promise<void> {
+    const server = new ServerAtRevision(this.#target, connection);
+    this.#visits.push(server);
+    for (const [name, step] of Object.entries(ORDINARY_USE)) {
+      await this.#attempt(server, name, async () => {
+        await step(server, await server.connection());
         return undefined;
       });
     }
-    await this.#probe(visit, 'shared');
-    await visit.leave();
+    await this.#probe(server, 'shared');
+    await server.disconnect();
     // A server that can hold only one session in its life is gone from here, through no probe's doing.
-    this.#lastStep = `its first session at ${visit.revision} ended`;
+    this.#lastStep = `its first session at ${server.revision} ended`;
   }
 
-  async #probe(visit: Visit, stage: 'shared' | 'apart' | 'hazard'): Promise<void> {
-    for (const check of this.#results.due(visit, this.#visits)) {
+  async #probe(server: ServerAtRevision, stage: 'shared' | 'separate' | 'risky'): Promise<void> {
+    for (const check of this.#results.due(server, this.#visits)) {
       if (!('probe' in check) || check.stage !== stage) continue;
-      const finding = await this.#attempt(visit, check.id, () => check.probe(visit), stage === 'hazard');
-      if (finding) this.#results.record(visit, check, finding);
-      if (stage !== 'shared') await visit.leave();
+      const finding = await this.#attempt(server, check.id, () => check.probe(server), stage === 'risky');
+      if (finding) this.#results.record(server, check, finding);
+      if (stage !== 'shared') await server.disconnect();
     }
   }
 
   /** Runs a step, and sees whether the server and the connection came through it. */
   async #attempt(
-    visit: Visit,
+    server: ServerAtRevision,
     name: string,
     step: () => Promise<Finding | undefined>,
     hazard = false,
   ): Promise<Finding | undefined> {
     if (this.#incomplete) return undefined;
-    this.#subject.options.onProgress?.({ revision: visit.revision, name });
-    const before = new Set(visit.sessions.flatMap(({ recorder }) => recorder.exchanges));
-    const known = visit.sessions.length;
+    this.#target.options.onProgress?.({ revision: server.revision, name });
+    const before = new Set(server.connections.flatMap(({ recorder }) => recorder.exchanges));
+    const known = server.connections.length;
     const finding = await settled(step);
 
-    const sent = visit.sessions.flatMap(({ recorder }) => recorder.exchanges).filter((each) => !before.has(each));
+    const sent = server.connections.flatMap(({ recorder }) => recorder.exchanges).filter((each) => !before.has(each));
     // A step that could not even connect did no harm. If the server is dead, the one before it is to blame.
-    const turnedAway = visit.sessions.length > known && sent.every(({ result, succeeded }) => !result && !succeeded);
-    if (sent.length > 0 && !turnedAway) this.#lastStep = `${name} (${visit.revision})`;
+    const turnedAway =
+      server.connections.length > known && sent.every(({ result, succeeded }) => !result && !succeeded);
+    if (sent.length > 0 && !turnedAway) this.#lastStep = `${name} (${server.revision})`;
 
-    const session = visit.current;
-    const troubled = sent.some(({ answer, status }) => (status === undefined ? !answer : status >= 500));
-    if (!session) {
+    const connection = server.current;
+    const troubled = sent.some(({ response, status }) => (status === undefined ? !response : status >= 500));
+    if (!connection) {
       if (troubled || turnedAway) await this.#lookForLife();
       return finding;
     }
-    const suspect = hazard || troubled || session.recorder.ended !== undefined;
-    if (!suspect || (await session.barrier())) return finding;
+    const suspect = hazard || troubled || connection.recorder.ended !== undefined;
+    if (!suspect || (await connection.roundTrip())) return finding;
 
-    const last = session.recorder.exchanges.at(-1)!;
-    await visit.leave();
+    const last = connection.recorder.exchanges.at(-1)!;
+    await server.disconnect();
     await this.#lookForLife();
-    if (!finding || finding.state === 'not-applicable' || session.recorder.overflowed) return finding;
+    if (!finding || finding.state === 'not-applicable' || connection.recorder.overflowed) return finding;
     const aftermath = `${this.#incomplete ? 'The server' : 'The connection'} did not survive this probe.`;
     if (finding.state === 'held')
       return doubtful(`${aftermath} The next request got ${last.outcome}`, ...finding.proof, last);
@@ -180,82 +182,82 @@ export class Run {
 
   /** Opens a connection in a way that has worked. */
   async #lookForLife(): Promise<void> {
-    const [visit] = this.#visits;
-    if (!visit || this.#incomplete) return;
-    await this.#subject.disconnect(this.#visits.at(-1)!.current);
-    const session = await this.#subject.connect(visit.revision);
-    const alive = await session.open();
-    await session.close();
+    const [server] = this.#visits;
+    if (!server || this.#incomplete) return;
+    await this.#target.disconnect(this.#visits.at(-1)!.current);
+    const connection = await this.#target.connect(server.revision);
+    const alive = await connection.open();
+    await connection.close();
     if (alive) return;
-    const detail = `The server stopped answering after ${this.#lastStep}. A new connection got ${session.door.outcome}`;
+    const detail = `The server stopped answering after ${this.#lastStep}. A new connection got ${connection.firstExchange.outcome}`;
     this.#incomplete = { cause: 'died', detail };
   }
 
-  async #observe(visit: Visit, wanted: (finding: Finding) => boolean = () => true): Promise<void> {
-    const traffic = new Traffic(visit.sessions);
-    for (const check of this.#results.due(visit, this.#visits)) {
+  async #observe(server: ServerAtRevision, wanted: (finding: Finding) => boolean = () => true): Promise<void> {
+    const traffic = new Traffic(server.connections);
+    for (const check of this.#results.due(server, this.#visits)) {
       if (!('judge' in check)) continue;
-      const finding = await settled(async () => check.judge(traffic, visit));
+      const finding = await settled(async () => check.judge(traffic, server));
       // That a thing was never seen means little when the run was cut short.
       const cut =
-        this.#incomplete?.detail ?? visit.sessions.find(({ recorder }) => recorder.overflowed)?.recorder.ended;
+        this.#incomplete?.detail ?? server.connections.find(({ recorder }) => recorder.overflowed)?.recorder.ended;
       const unseen = cut !== undefined && finding.state === 'not-applicable';
       const judged: Finding = unseen
         ? { state: 'inconclusive', actual: `Not seen before the run was cut short. ${cut}`, proof: [] }
         : finding;
-      if (wanted(judged)) this.#results.record(visit, check, judged);
+      if (wanted(judged)) this.#results.record(server, check, judged);
     }
   }
 
-  async #withoutCredentials(first: Session): Promise<Report> {
-    const visit = new Visit(this.#subject, first);
-    await visit.leave();
-    for (const check of this.#results.due(visit, [visit])) {
+  async #withoutCredentials(first: Connection): Promise<Report> {
+    const server = new ServerAtRevision(this.#target, first);
+    await server.disconnect();
+    for (const check of this.#results.due(server, [server])) {
       if ('probe' in check && check.id.startsWith('auth/')) {
-        this.#results.record(visit, check, await settled(() => check.probe(visit)));
+        this.#results.record(server, check, await settled(() => check.probe(server)));
       }
     }
-    const detail = `The server wants credentials: it answered HTTP ${first.door.status}.`;
-    return { ...this.#results.report([visit], { cause: 'credentials', detail }), revisions: [] };
+    const detail = `The server wants credentials: it answered HTTP ${first.firstExchange.status}.`;
+    return { ...this.#results.report([server], { cause: 'credentials', detail }), revisions: [] };
   }
 
   /** No revision was agreed. What can be seen to be wrong with the first attempt is reported, and nothing passes. */
-  async #withoutHandshake(first: Session, last: Session): Promise<Report> {
-    const subject = this.#subject;
+  async #withoutHandshake(first: Connection, last: Connection): Promise<Report> {
+    const target = this.#target;
     if (!wasAnswered(first) && !wasAnswered(last)) {
-      throw unreachable(subject, first.door.over ?? 'it did not answer in time');
+      throw unreachable(target, first.firstExchange.noResponseReason ?? 'it did not answer in time');
     }
     if (this.#pinned && (await this.#speaksAnother(first))) {
-      const message = `${subject.label} does not accept revision ${this.#pinned}. Name none, and each that it accepts is checked.`;
+      const message = `${target.label} does not accept revision ${this.#pinned}. Name none, and each that it accepts is checked.`;
       throw new McpwireError('UNSUPPORTED', message);
     }
-    const detail = `No revision could be agreed: ${first.door.method} got ${first.door.outcome}`;
-    const visit = new Visit(subject, first);
-    this.#visits.push(visit);
-    await this.#observe(visit, ({ state }) => state === 'broken' || state === 'doubtful');
-    return { ...this.#results.report([visit], { cause: 'handshake', detail }), revisions: [] };
+    const detail = `No revision could be agreed: ${first.firstExchange.method} got ${first.firstExchange.outcome}`;
+    const server = new ServerAtRevision(target, first);
+    this.#visits.push(server);
+    await this.#observe(server, ({ state }) => state === 'broken' || state === 'doubtful');
+    return { ...this.#results.report([server], { cause: 'handshake', detail }), revisions: [] };
   }
 
-  async #speaksAnother(first: Session): Promise<boolean> {
+  async #speaksAnother(first: Connection): Promise<boolean> {
     if (first.opening!.result || first.opening!.code === -32022) return true;
-    for (const revision of LEGACY.toReversed()) if ((await this.#subject.offer(revision)).result) return true;
+    for (const revision of LEGACY.toReversed()) if ((await this.#target.initializeAt(revision)).result) return true;
     if (isModern(first.revision)) return false;
-    const session = await this.#subject.connect(NEWEST);
-    return (await session.open()) && speaksModern(session, false);
+    const connection = await this.#target.connect(NEWEST);
+    return (await connection.open()) && speaksModern(connection, false);
   }
 }
 
 /** Some servers let anyone in, and want credentials only for what they offer. */
-function partlyLocked(visits: Visit[]): Report['incomplete'] {
-  const sent = visits.flatMap(({ sessions }) => sessions[0]!.recorder.exchanges);
+function partlyLocked(servers: ServerAtRevision[]): Report['incomplete'] {
+  const sent = servers.flatMap(({ connections }) => connections[0]!.recorder.exchanges);
   const refused = sent.find(({ kind, unusual, status }) => kind === 'request' && !unusual && status === 401);
   return refused && { cause: 'credentials', detail: `The server wants credentials: ${refused.method} got HTTP 401.` };
 }
 
 /** A slip of the keys, or a tool that was renamed, must not turn its checks off unnoticed. A tool may be unlisted. */
-function unknownTool({ options }: Subject, visits: Visit[]): Report['incomplete'] {
-  const known = new Set(visits.flatMap((visit) => visit.items('tools').map(({ name }) => name)));
-  const exchanges = visits.flatMap(({ sessions }) => sessions.flatMap(({ recorder }) => recorder.exchanges));
+function unknownTool({ options }: Target, servers: ServerAtRevision[]): Report['incomplete'] {
+  const known = new Set(servers.flatMap((server) => server.items('tools').map(({ name }) => name)));
+  const exchanges = servers.flatMap(({ connections }) => connections.flatMap(({ recorder }) => recorder.exchanges));
   for (const { method, sent, result } of exchanges) {
     if (method === 'tools/call' && result && !result.isError) known.add(at(sent, 'params', 'name'));
   }
@@ -263,8 +265,8 @@ function unknownTool({ options }: Subject, visits: Visit[]): Report['incomplete'
   return unknown && { cause: 'unknown-tool', detail: `The server neither lists nor runs the tool ${unknown.name}.` };
 }
 
-function patience({ opening }: Session): number {
-  const tookMs = (opening!.answer?.frame.entry.time ?? Infinity) - opening!.start.time;
+function waitMs({ opening }: Connection): number {
+  const tookMs = (opening!.response?.frame.entry.time ?? Infinity) - opening!.start.time;
   return Math.min(3000 + 3 * tookMs, 60_000);
 }
 

@@ -2,7 +2,7 @@
 import type { Exchange, Frame, Message } from './drivers/exchange.ts';
 import { at, objectsIn } from './json.ts';
 import type { Json } from './json.ts';
-import type { Session } from './session.ts';
+import type { Connection } from './connection.ts';
 
 /** A part of a message, with the message as its proof. */
 export interface Part {
@@ -11,19 +11,19 @@ export interface Part {
 }
 
 export class Traffic {
-  readonly sessions: readonly Session[];
+  readonly connections: readonly Connection[];
   readonly exchanges: Exchange[];
   readonly frames: Frame[];
   readonly messages: Message[];
-  readonly #sessionOf: Map<Message, Session>;
+  readonly #connectionOf: Map<Message, Connection>;
 
-  constructor(sessions: readonly Session[]) {
-    this.sessions = sessions;
-    this.exchanges = sessions.flatMap(({ recorder }) => recorder.exchanges);
-    this.frames = sessions.flatMap(({ recorder }) => recorder.frames);
-    this.messages = sessions.flatMap(({ recorder }) => recorder.messages);
-    this.#sessionOf = new Map(
-      sessions.flatMap((session) => session.recorder.messages.map((each) => [each, session] as const)),
+  constructor(connections: readonly Connection[]) {
+    this.connections = connections;
+    this.exchanges = connections.flatMap(({ recorder }) => recorder.exchanges);
+    this.frames = connections.flatMap(({ recorder }) => recorder.frames);
+    this.messages = connections.flatMap(({ recorder }) => recorder.messages);
+    this.#connectionOf = new Map(
+      connections.flatMap((connection) => connection.recorder.messages.map((each) => [each, connection] as const)),
     );
   }
 
@@ -49,13 +49,13 @@ export class Traffic {
       .filter(
         (each) => each.kind === 'request' && each.result && (methods.length === 0 || methods.includes(each.method)),
       )
-      .map((each) => ({ value: each.result!, proof: each.answer! }));
+      .map((each) => ({ value: each.result!, proof: each.response! }));
   }
 
   /** The results that hold what was asked for. What a probe got for a request that it spoiled is left to that probe. */
   completed(...methods: string[]): Part[] {
     return this.results(...methods).filter(({ value, proof: { exchange } }) => {
-      const opens = this.sessions.some(({ opening }) => opening === exchange);
+      const opens = this.connections.some(({ opening }) => opening === exchange);
       const interim = value.resultType === 'input_required' || value.resultType === 'task';
       return !interim && (opens || !exchange!.unusual);
     });
@@ -96,8 +96,8 @@ export class Traffic {
     );
   }
 
-  sessionOf(message: Message): Session {
-    return this.#sessionOf.get(message)!;
+  connectionOf(message: Message): Connection {
+    return this.#connectionOf.get(message)!;
   }
 }
 

@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
 import t from 'tap';
 import { summarize } from 'mcpwire/check';
-import { formatBaseline, mended, parseBaseline, updateBaseline } from '../../dist/check/baseline.js';
+import { formatBaseline, nowPassing, parseBaseline, updateBaseline } from '../../dist/check/baseline.js';
 
 const SAMPLE = readFileSync('fixtures/samples/check-baseline-v1.json', 'utf8');
 const open = (text, encoding = 'utf8') => parseBaseline(Buffer.from(text, encoding), 'known.json');
@@ -9,7 +9,7 @@ const reportOf = (...rows) => ({ results: rows.map(([id, revision, verdict]) => 
 
 t.test('a baseline of version 1 opens whole, however an editor saved it', async (t) => {
   for (const text of [SAMPLE, `\ufeff${SAMPLE.replaceAll('\n', '\r\n')}`]) {
-    t.same(JSON.parse(formatBaseline(open(text))), JSON.parse(SAMPLE));
+    t.strictSame(JSON.parse(formatBaseline(open(text))), JSON.parse(SAMPLE));
   }
 });
 
@@ -28,7 +28,7 @@ t.test('a known failure is excused under its revision, or under all if it names 
     ['jsonrpc/batch', '2025-06-18', 'fail'],
   );
   const { failures, excused, passed } = summarize(report, { baseline: open(SAMPLE) });
-  t.same([failures, excused.length, passed], [[report.results[2]], 2, false]);
+  t.strictSame([failures, excused.length, passed], [[report.results[2]], 2, false]);
 });
 
 t.test('updating a baseline drops only what was seen to pass, and keeps reasons', async (t) => {
@@ -39,7 +39,7 @@ t.test('updating a baseline drops only what was seen to pass, and keeps reasons'
     ['ping/answered', '2025-11-25', 'fail'],
     ['tools/names', '2025-11-25', 'warn'],
   );
-  t.same(mended(known, report), [known[1]]);
-  t.same(updateBaseline(known, report, false), [known[0], { id: 'ping/answered', revision: '2025-11-25' }]);
+  t.strictSame(nowPassing(known, report), [known[1]]);
+  t.strictSame(updateBaseline(known, report, false), [known[0], { id: 'ping/answered', revision: '2025-11-25' }]);
   t.equal(updateBaseline(known, report, true).at(-1).id, 'tools/names');
 });

@@ -1,7 +1,7 @@
 import { existsSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import t from 'tap';
-import { CHECKS } from '../../dist/check/catalog.js';
+import { CHECKS } from '../../dist/check/checks.js';
 import { startServer } from '../../fixtures/check/server.js';
 import { checksTable, TABLE_FILE } from '../../fixtures/check/table.js';
 import { onTerminal, run, withoutTerminal } from '../../fixtures/cli/run.js';
@@ -21,15 +21,15 @@ t.test('check exits 1 on a failure, and prints it first with its fix and proof, 
     mutate: ({ result }) => void result?.tools?.push({ name: 'a b', inputSchema: { type: 'object' } }),
   });
   const { code, stdout, stderr } = await checkWith(url);
-  t.same([code, stderr], [1, '']);
+  t.strictSame([code, stderr], [1, '']);
   t.match(
     stdout,
     /FAIL +http\/session-ended.*expected +HTTP 404.*fix +Answer 404.*→ DELETE.*WARN +tools\/names.*Failed: the server breaks 1 rule/s,
   );
 
   const report = JSON.parse((await checkWith(url, '--json', '--only', 'http/session-ended')).stdout);
-  t.same(Object.keys(report), ['target', 'transport', 'revisions', 'results']);
-  t.same(report.results.map(Object.keys), [
+  t.strictSame(Object.keys(report), ['target', 'transport', 'revisions', 'results']);
+  t.strictSame(report.results.map(Object.keys), [
     ['id', 'revision', 'level', 'verdict', 'title', 'spec', 'expected', 'actual', 'transcript'],
   ]);
   t.equal((await checkWith(url, '--only', 'http/session-*,ping', '--skip', 'http/session-ended')).code, 0);
@@ -66,7 +66,7 @@ t.test('a baseline excuses what it lists, and the reports are written where they
   const args = ['--only', 'ping', '--baseline', baseline];
   const url = await serve(t, { fault: 'ping/answered' });
   t.has(await checkWith(url, ...args, '--update-baseline'), { code: 0 });
-  t.same(JSON.parse(readFileSync(baseline, 'utf8')), {
+  t.strictSame(JSON.parse(readFileSync(baseline, 'utf8')), {
     version: 1,
     known: [{ id: 'ping/answered', revision: '2025-11-25' }],
   });
@@ -90,7 +90,7 @@ t.test('a wrong command line exits 2 before the server is touched', async (t) =>
   ]) {
     t.match(await checkWith(url, ...args), { code: 2, stderr });
   }
-  t.same(requests, []);
+  t.strictSame(requests, []);
 });
 
 t.test('on a terminal, check shows which probe is running', { skip: withoutTerminal }, async (t) => {
@@ -100,7 +100,7 @@ t.test('on a terminal, check shows which probe is running', { skip: withoutTermi
 
 t.test('--list and the table in the docs have every check, each once', async (t) => {
   const listed = JSON.parse((await checkWith('--list', '--json')).stdout).map(({ id }) => id);
-  t.same(listed, [...new Set(CHECKS.map(({ id }) => id))]);
+  t.strictSame(listed, [...new Set(CHECKS.map(({ id }) => id))]);
   t.equal(readFileSync(TABLE_FILE, 'utf8'), await checksTable(), 'or run: node fixtures/check/table.js');
 });
 

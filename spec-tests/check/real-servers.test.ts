@@ -22,7 +22,7 @@ t.test('our own server breaks no rule, on any transport or revision', async (t) 
   ];
   for (const report of await Promise.all(targets.map((target) => check(target)))) {
     const faults = report.results.filter(({ verdict }) => verdict === 'fail' || verdict === 'warn');
-    t.same([faults, report.revisions.length, summarize(report).passed], [[], 5, true], report.transport);
+    t.strictSame([faults, report.revisions.length, summarize(report).passed], [[], 5, true], report.transport);
   }
 });
 
@@ -32,7 +32,7 @@ t.test('the official SDK 2 fails no check, and earns passes with no tool called'
     { name: 'count', arguments: { to: 2 } },
     { name: 'greet' },
   ];
-  t.same(idsWith(await withPeer('SDK 2, HTTP', (url) => check(url, { calls })), 'fail'), []);
+  t.strictSame(idsWith(await withPeer('SDK 2, HTTP', (url) => check(url, { calls })), 'fail'), []);
   for (const [name, least] of [
     ['SDK 2, HTTP, modern only', 30],
     ['SDK 2, stdio, modern only', 12],
@@ -57,8 +57,8 @@ for (const { name, options, fail, warn } of [
     { skip: name.startsWith('Python') && withoutPython },
     async (t) => {
       const report = await withPeer(name, (url) => check(url, options ?? { protocolVersion: '2025-11-25' }));
-      t.same(idsWith(report, 'fail'), fail);
-      t.same(
+      t.strictSame(idsWith(report, 'fail'), fail);
+      t.strictSame(
         warn.filter((id) => !idsWith(report, 'warn').includes(id)),
         [],
       );

@@ -58,13 +58,13 @@ t.test(
         await page.locator('#fail .transcript').innerText(),
         '<script>document.title="run"</script><img src=x>]]>&amp;',
       );
-      t.same([await page.locator('script, img').count(), loaded.length], [0, 1]);
+      t.strictSame([await page.locator('script, img').count(), loaded.length], [0, 1]);
 
       const tally = await page.evaluate((xml) => {
         const parsed = new DOMParser().parseFromString(xml, 'text/xml');
         return ['parsererror', 'testcase', 'failure'].map((name) => parsed.querySelectorAll(name).length);
       }, junitReport(report));
-      t.same(tally, [0, report.results.length, 1]);
+      t.strictSame(tally, [0, report.results.length, 1]);
     });
   },
 );

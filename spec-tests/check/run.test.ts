@@ -29,8 +29,8 @@ t.test('no tool of the server is called unless it is named, and then only with t
     );
     return [...new Set(made.map(({ params }) => JSON.stringify([params.name, params.arguments])))];
   };
-  t.same(await callsTo([]), []);
-  t.same(await callsTo([{ name: 'echo', arguments: { message: 'a', region: 'b' } }]), [
+  t.strictSame(await callsTo([]), []);
+  t.strictSame(await callsTo([{ name: 'echo', arguments: { message: 'a', region: 'b' } }]), [
     '["echo",{"message":"a","region":"b"}]',
   ]);
 });
@@ -41,7 +41,7 @@ t.test(
     const bodies = [];
     const { url, setup } = await serve(t, { intercept: (_request, _response, body) => void bodies.push(body) });
     await check(url);
-    t.same(new Set(setup.deleted), new Set(setup.opened));
+    t.strictSame(new Set(setup.deleted), new Set(setup.opened));
     t.ok(bodies.length < 1000 && bodies.join('').length < 200_000, `${bodies.length} requests`);
     const firstHazard = bodies.findIndex((body) => /^\[|"mcpwire\/|"id":null|"method":$/.test(body));
     t.ok(firstHazard > bodies.findLastIndex((body) => body.includes('subscriptions/listen')));
@@ -53,7 +53,7 @@ t.test('an aborted run rejects, and still ends its sessions', async (t) => {
   const stop = new AbortController();
   const onProgress = ({ name }) => name === 'completing' && stop.abort(new Error('Enough'));
   await t.rejects(check(url, { signal: stop.signal, onProgress }), { message: 'Enough' });
-  t.same([setup.deleted, setup.opened.length], [setup.opened, 1]);
+  t.strictSame([setup.deleted, setup.opened.length], [setup.opened, 1]);
 });
 
 t.test('no URL from the server is followed to another origin', async (t) => {
@@ -70,7 +70,7 @@ t.test('no URL from the server is followed to another origin', async (t) => {
 
   const pointing = await checkFixture({ transport: 'sse', fault: 'sse/endpoint-origin', elsewhere });
   t.has(pointing.incomplete, { cause: 'handshake' });
-  t.same(visits, []);
+  t.strictSame(visits, []);
 });
 
 t.test('when a probe kills the server, the report names it and the probes after it are inconclusive', async (t) => {
@@ -82,7 +82,7 @@ t.test('when a probe kills the server, the report names it and the probes after 
   t.match(report.incomplete, { cause: 'died', detail: /after jsonrpc\/parse-error \(2025-11-25\)/ });
   t.match(resultOf(report, 'jsonrpc/parse-error'), { verdict: 'warn', actual: /server did not survive/ });
   t.has(resultOf(report, 'jsonrpc/null-id'), { verdict: 'inconclusive' });
-  t.same(idsWith(report, 'fail'), []);
+  t.strictSame(idsWith(report, 'fail'), []);
   t.equal(summarize(report).passed, false);
   t.notMatch(summarize(report).text, /pass/i);
 });
@@ -91,21 +91,21 @@ t.test('a server left answering 500 for good fails only the check that did it', 
   let wedged = false;
   const intercept = answering((_request, body) => (wedged ||= body.includes('"mcpwire/')), 500);
   const report = await checkFixture({ ...LATEST, intercept });
-  t.same(idsWith(report, 'fail'), ['jsonrpc/unknown-method']);
+  t.strictSame(idsWith(report, 'fail'), ['jsonrpc/unknown-method']);
   t.match(report.incomplete, { cause: 'died', detail: /after jsonrpc\/unknown-method/ });
 });
 
 t.test('a process that a probe kills is started again, and its last words are in the proof', async (t) => {
   const report = await check(stdioServer({ ...LATEST, exitsOn: '"id":null' }));
-  t.same([idsWith(report, 'fail', 'warn', 'inconclusive'), report.incomplete], [['jsonrpc/null-id'], undefined]);
+  t.strictSame([idsWith(report, 'fail', 'warn', 'inconclusive'), report.incomplete], [['jsonrpc/null-id'], undefined]);
   t.match(resultOf(report, 'jsonrpc/null-id').actual, /did not survive.*code 3.*Out of luck/);
 });
 
 t.test('every revision that is accepted is checked, unless one is named', async (t) => {
   const { url } = await serve(t, { versions: ['2025-06-18', '2024-11-05'] });
   const only = ['ping'];
-  t.same((await check(url, { only })).revisions, ['2024-11-05', '2025-06-18']);
-  t.same((await check(url, { only, protocolVersion: '2024-11-05' })).revisions, ['2024-11-05']);
+  t.strictSame((await check(url, { only })).revisions, ['2024-11-05', '2025-06-18']);
+  t.strictSame((await check(url, { only, protocolVersion: '2024-11-05' })).revisions, ['2024-11-05']);
   for (const protocolVersion of ['2025-11-25', MODERN])
     await t.rejects(check(url, { protocolVersion }), { code: 'UNSUPPORTED' });
   await t.rejects(check(url, { protocolVersion: '2025' }), { code: 'INVALID_ARGUMENT' });
@@ -116,7 +116,7 @@ t.test('a rule fails only under a revision in which it is a MUST', async (t) => 
     { fault: 'lifecycle/declared-notifications', versions: ['2025-06-18', '2025-03-26'] },
     { only: ['lifecycle/declared-notifications'] },
   );
-  t.same(
+  t.strictSame(
     undeclared.results.map(({ revision, level, verdict }) => [revision, level, verdict]),
     [
       ['2025-03-26', 'SHOULD', 'warn'],
@@ -124,7 +124,7 @@ t.test('a rule fails only under a revision in which it is a MUST', async (t) => 
     ],
   );
   const early = await checkFixture({ fault: 'http/session-ended', versions: ['2024-11-05'] });
-  t.same(
+  t.strictSame(
     [idsWith(early, 'fail'), idsWith(early, 'warn')],
     [[], ['http/session-ended']],
     'a transport younger than the revision',
@@ -137,7 +137,7 @@ t.test('an argument that the checker made up is not held against the prompt that
     const { who } = request.params.arguments;
     result.messages[0].content = { type: 'resource', resource: { uri: who, blob: who } };
   };
-  t.same(idsWith(await checkFixture({ ...LATEST, mutate }), 'fail', 'warn'), []);
+  t.strictSame(idsWith(await checkFixture({ ...LATEST, mutate }), 'fail', 'warn'), []);
 });
 
 t.test('the transport is found behind a bare host, a misleading path, a redirect and a rate limit', async (t) => {
@@ -156,19 +156,22 @@ t.test('the transport is found behind a bare host, a misleading path, a redirect
     const { transport, results } = await check(target, { only: ['ping'] });
     return [transport, results[0].verdict];
   };
-  t.same(await found(`${base}/old`), ['streamable-http', 'pass']);
-  t.same(await found(base), ['streamable-http', 'pass']);
-  t.same(await found(`${base}/events`), ['sse', 'pass']);
+  t.strictSame(await found(`${base}/old`), ['streamable-http', 'pass']);
+  t.strictSame(await found(base), ['streamable-http', 'pass']);
+  t.strictSame(await found(`${base}/events`), ['sse', 'pass']);
 });
 
 t.test('a server that answers at all is checked, and one that cannot be reached is an error', async (t) => {
   const page = answering(() => true, 200, { 'content-type': 'text/html' }, '<h1>Welcome</h1>');
   const website = await check((await serve(t, { intercept: page })).url);
   t.has(website, { revisions: [], incomplete: { cause: 'handshake' } });
-  t.same([idsWith(website, 'fail'), idsWith(website, 'pass')], [['lifecycle/initialize', 'http/content-type'], []]);
+  t.strictSame(
+    [idsWith(website, 'fail'), idsWith(website, 'pass')],
+    [['lifecycle/initialize', 'http/content-type'], []],
+  );
 
   const talker = await check({ command: process.execPath, args: ['-p', '1'] });
-  t.same(idsWith(talker, 'fail'), ['lifecycle/initialize', 'stdio/only-messages']);
+  t.strictSame(idsWith(talker, 'fail'), ['lifecycle/initialize', 'stdio/only-messages']);
 
   const closed = await startServer();
   closed.close();
@@ -184,13 +187,13 @@ t.test('without the credentials that a server wants, only its challenge is judge
     const report = await checkFixture({ transport, token: 'the-right-token' });
     const judged = idsWith(report, 'pass', 'fail', 'warn', 'not-applicable');
     t.has(report, { transport, incomplete: { cause: 'credentials' } });
-    t.same([judged.filter((id) => !id.startsWith('auth/')), idsWith(report, 'pass').length], [[], 7]);
+    t.strictSame([judged.filter((id) => !id.startsWith('auth/')), idsWith(report, 'pass').length], [[], 7]);
   }
   const ownScheme = answering(({ url }) => url === '/mcp', 401, { 'www-authenticate': 'Bearer realm="notes"' });
-  t.same(idsWith(await checkFixture({ intercept: ownScheme }), 'fail'), [], 'a static token breaks no rule');
+  t.strictSame(idsWith(await checkFixture({ intercept: ownScheme }), 'fail'), [], 'a static token breaks no rule');
   const lateLock = answering((_request, body) => body.includes('tools/list'), 401, { 'www-authenticate': 'Bearer' });
   const partly = await checkFixture({ ...LATEST, intercept: lateLock });
-  t.same([idsWith(partly, 'fail'), partly.incomplete.cause], [[], 'credentials']);
+  t.strictSame([idsWith(partly, 'fail'), partly.incomplete.cause], [[], 'credentials']);
 });
 
 t.test('credentials are in no part of a report or a trace, even where the server repeats them', async (t) => {
@@ -222,7 +225,7 @@ t.test('endless pages, deep nesting and a runaway pattern end the run without a 
   };
   const calls = [{ name: 'echo', arguments: { message: `${'a'.repeat(60)}!` } }];
   const report = await checkFixture({ ...LATEST, transport: 'websocket', mutate, calls });
-  t.same([idsWith(report, 'fail'), page < 100], [[], true]);
+  t.strictSame([idsWith(report, 'fail'), page < 100], [[], true]);
   t.has(resultOf(report, 'tools/valid-schemas'), { verdict: 'inconclusive' });
   t.match(resultOf(report, 'tools/validates-input'), { verdict: 'inconclusive', actual: /timed out/ });
 });
@@ -230,7 +233,7 @@ t.test('endless pages, deep nesting and a runaway pattern end the run without a 
 t.test("a message past the checker's own limit is not held against the server", async (t) => {
   const mutate = ({ result }) => result?.contents?.[0].blob && (result.contents[0].blob = 'A'.repeat(17 * 2 ** 20));
   const report = await checkFixture({ ...LATEST, mutate });
-  t.same([idsWith(report, 'fail', 'warn'), report.incomplete], [[], undefined]);
+  t.strictSame([idsWith(report, 'fail', 'warn'), report.incomplete], [[], undefined]);
   t.has(resultOf(report, 'tools/result-shape'), { verdict: 'pass' }, 'and the run goes on');
   t.has(resultOf(report, 'prompts/get-shape'), { verdict: 'inconclusive' });
 });

@@ -1,5 +1,5 @@
 import t from 'tap';
-import { CHECKS } from '../../dist/check/catalog.js';
+import { CHECKS } from '../../dist/check/checks.js';
 
 import { checkFixture, idsWith, VIOLATIONS } from '../../fixtures/check/violations.js';
 
@@ -27,11 +27,11 @@ t.test(
         { transport: 'stdio', versions: ['2026-07-28', '2025-03-26'] },
       ].map((setup) => checkFixture(setup)),
     );
-    for (const report of reports) t.same(idsWith(report, 'fail', 'warn'), [], report.transport, explain(report));
+    for (const report of reports) t.strictSame(idsWith(report, 'fail', 'warn'), [], report.transport, explain(report));
     t.equal(reports[0].revisions.length, 5);
     const passed = reports.flatMap((report) => idsWith(report, 'pass'));
     const neverPassed = CHECKS.map(({ id }) => id).filter((id) => !passed.includes(id));
-    t.same(neverPassed, ['subscriptions/ends-gracefully'], 'but for one that needs the server to shut down');
+    t.strictSame(neverPassed, ['subscriptions/ends-gracefully'], 'but for one that needs the server to shut down');
   },
 );
 
@@ -41,7 +41,7 @@ for (const violation of VIOLATIONS) {
   t.test(`breaking ${fault} makes that check fire, and no other`, async (t) => {
     const report = await checkFixture(violation);
     const fired = idsWith(report, 'fail', 'warn').filter((id) => id !== alsoWarns);
-    t.same(fired, [rule.id], 'it alone', explain(report));
+    t.strictSame(fired, [rule.id], 'it alone', explain(report));
     const verdict = rule.level === 'MUST' ? 'fail' : 'warn';
     const result = report.results.find((each) => each.id === rule.id && each.verdict === verdict);
     t.ok(

@@ -45,13 +45,13 @@ export class Exchange {
   readonly kind: Sent;
   readonly sent: unknown;
   readonly entries: Entry[] = [];
-  readonly answers: Message[] = [];
+  readonly responses: Message[] = [];
   /** Unusual on purpose. The probe that sent it judges its answer, so that no other check fails for the same fault. */
   unusual = false;
   /** The connection had already ended. */
   unsent = false;
   /** Why no answer can come any more. */
-  over: string | undefined;
+  noResponseReason: string | undefined;
 
   // The rest is for HTTP.
   verb: string | undefined;
@@ -89,18 +89,18 @@ export class Exchange {
     return this.entries[0]!;
   }
 
-  get answer(): Message | undefined {
-    return this.answers[0];
+  get response(): Message | undefined {
+    return this.responses[0];
   }
 
   get result(): Json | undefined {
-    const result = this.answer?.json.result;
+    const result = this.response?.json.result;
     return isObject(result) ? result : undefined;
   }
 
   /** The error, if there is no result beside it. */
   get error(): unknown {
-    return this.result ? undefined : (this.answer?.json.error ?? undefined);
+    return this.result ? undefined : (this.response?.json.error ?? undefined);
   }
 
   /** A code sent as a string still counts here, since one check alone judges its type. */
@@ -114,7 +114,7 @@ export class Exchange {
   }
 
   /** Refused for want of credentials, by a rate limit or by a gateway, which says nothing of the rule being tried. */
-  get withheld(): boolean {
+  get blocked(): boolean {
     return [401, 403, 429, 502, 503, 504].includes(this.status ?? 0);
   }
 
@@ -129,11 +129,11 @@ export class Exchange {
   /** What came back, in words. */
   get outcome(): string {
     // On HTTP+SSE the 202 of a POST is no part of its answer.
-    const acknowledged = this.status === 202 && this.answer !== undefined;
+    const acknowledged = this.status === 202 && this.response !== undefined;
     const status = this.status === undefined || acknowledged ? [] : [`HTTP ${this.status}`];
     if (this.error !== undefined) return [...status, `the error ${show(this.error)}`].join(' and ');
-    if (this.answer) return [...status, `the result ${show(this.answer.json.result)}`].join(' and ');
+    if (this.response) return [...status, `the result ${show(this.response.json.result)}`].join(' and ');
     if (this.kind === 'request' && this.succeeded) return `${status[0]} and no response`;
-    return status[0] ?? `no response${this.over ? `: ${this.over}` : ''}`;
+    return status[0] ?? `no response${this.noResponseReason ? `: ${this.noResponseReason}` : ''}`;
   }
 }

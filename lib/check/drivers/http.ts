@@ -5,8 +5,8 @@ import { send } from '../../transports/http/send.ts';
 import type { Head, HttpRequest } from '../../transports/http/send.ts';
 import { firstValue, retryAfterMs, SSE_TYPE } from '../../wire/header-values.ts';
 import { BodyReader } from './body-reader.ts';
-import { mergeHeaders, withinOrigin } from './driver.ts';
-import type { Endpoint, Headers } from './driver.ts';
+import { mergeHeaders, withinOrigin } from './endpoint.ts';
+import type { Endpoint, Headers } from './endpoint.ts';
 import { Exchange } from './exchange.ts';
 import type { Recorder } from './recorder.ts';
 
@@ -104,7 +104,7 @@ export class HttpDriver {
         // A server may close an idle socket just as it is used again. Only a second reset is its doing.
         const repeatable = exchange.status === undefined && outcome === 'unknown' && exchange.method !== 'tools/call';
         if (repeatable && attempts === 0) return this.#attempt(exchange, request, sending, 1);
-        if (exchange.status === undefined) exchange.over = reason;
+        if (exchange.status === undefined) exchange.noResponseReason = reason;
         finish('network');
       },
     });
@@ -115,11 +115,11 @@ export class HttpDriver {
 function nextAttempt(
   { method, url }: HttpRequest,
   { status, headers }: Head,
-  patienceMs: number,
+  maxWaitMs: number,
 ): { url: URL; afterMs: number } | undefined {
   if (status === 429) {
     const afterMs = retryAfterMs(headers['retry-after']) ?? RATE_LIMIT_MS;
-    return afterMs <= patienceMs ? { url, afterMs } : undefined;
+    return afterMs <= maxWaitMs ? { url, afterMs } : undefined;
   }
   const keepsMethod = [307, 308].includes(status) || (method === 'GET' && [301, 302].includes(status));
   const destination = keepsMethod ? withinOrigin(firstValue(headers.location), url) : undefined;

@@ -69,16 +69,16 @@ export class Recorder {
   }
 
   /** The responses since `exchange` was sent that are not the first answer to anything. */
-  strays(exchange: Exchange): Message[] {
+  unmatchedResponses(exchange: Exchange): Message[] {
     const since = this.messages.findLastIndex(({ frame }) => frame.entry.order < exchange.start.order) + 1;
-    return this.messages.slice(since).filter((each) => each.kind === 'response' && each.exchange?.answer !== each);
+    return this.messages.slice(since).filter((each) => each.kind === 'response' && each.exchange?.response !== each);
   }
 
   pair(response: Message, exchange: Exchange): void {
     const { exchange: earlier } = response;
-    earlier?.answers.splice(earlier.answers.indexOf(response), 1);
+    earlier?.responses.splice(earlier.responses.indexOf(response), 1);
     response.exchange = exchange;
-    exchange.answers.push(response);
+    exchange.responses.push(response);
     exchange.entries.push(response.frame.entry);
   }
 
@@ -90,12 +90,12 @@ export class Recorder {
     const own = carrier && (carrier.verb === 'POST' || !carrier.succeeded) ? carrier : undefined;
     const named = id === null ? undefined : this.exchanges.findLast((each) => each.ids.includes(id));
     const mistyped = (): Exchange | undefined =>
-      this.exchanges.findLast((each) => !each.answer && each.ids.some((sent) => String(sent) === textOf(id)));
-    const exchange = own && !own.answer ? own : (named ?? own ?? mistyped());
+      this.exchanges.findLast((each) => !each.response && each.ids.some((sent) => String(sent) === textOf(id)));
+    const exchange = own && !own.response ? own : (named ?? own ?? mistyped());
     if (!exchange) return;
     // A stray that stood in for a slow answer gives way to the real one.
-    if (exchange === named && exchange.answer && !exchange.ids.includes(exchange.answer.json.id)) {
-      exchange.answers.shift()!.exchange = undefined;
+    if (exchange === named && exchange.response && !exchange.ids.includes(exchange.response.json.id)) {
+      exchange.responses.shift()!.exchange = undefined;
     }
     this.pair(response, exchange);
   }
@@ -104,8 +104,8 @@ export class Recorder {
     if (this.ended !== undefined) return;
     this.ended = reason;
     const entry = this.log({ type: 'note', text: reason });
-    for (const exchange of this.exchanges.filter((each) => !each.answer && each.over === undefined)) {
-      exchange.over = reason;
+    for (const exchange of this.exchanges.filter((each) => !each.response && each.noResponseReason === undefined)) {
+      exchange.noResponseReason = reason;
       exchange.entries.push(entry);
     }
   }

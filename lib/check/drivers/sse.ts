@@ -1,7 +1,8 @@
 /** Raw HTTP+SSE: one GET whose `endpoint` event says where to POST, and on which every answer should arrive. */
 import { JSON_TYPE, SSE_TYPE } from '../../wire/header-values.ts';
-import { announcedEndpoint, withinOrigin } from './driver.ts';
-import type { Driver, Endpoint } from './driver.ts';
+import { announcedEndpoint, withinOrigin } from './endpoint.ts';
+import type { Driver } from './driver.ts';
+import type { Endpoint } from './endpoint.ts';
 import type { Exchange } from './exchange.ts';
 import { HttpDriver } from './http.ts';
 import type { Recorder } from './recorder.ts';
@@ -25,7 +26,7 @@ export async function openSse(endpoint: Endpoint, recorder: Recorder): Promise<D
     opening,
     send(exchange, body, headers) {
       const onEnd = (): void => {
-        if (!exchange.succeeded) exchange.over ??= 'the POST was refused';
+        if (!exchange.succeeded) exchange.noResponseReason ??= 'the POST was refused';
       };
       http.send(exchange, { verb: 'POST', url, headers: { 'content-type': JSON_TYPE, ...headers }, body, onEnd });
     },

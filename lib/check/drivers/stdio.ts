@@ -20,8 +20,8 @@ export function openStdio(command: Command, recorder: Recorder): Driver {
   child.exited.then(
     ({ code, signal }) => {
       reader.end();
-      const lastWords = stderr.trim() === '' ? '' : `. Its stderr ended with: ${stderr.trim()}`;
-      recorder.end(`the process exited ${signal ? `on ${signal}` : `with code ${code}`}${lastWords}`);
+      const recentOutput = stderr.trim() === '' ? '' : `. Its stderr ended with: ${stderr.trim()}`;
+      recorder.end(`the process exited ${signal ? `on ${signal}` : `with code ${code}`}${recentOutput}`);
     },
     (error: Error) => recorder.end(error.message),
   );

@@ -5,7 +5,8 @@
  * here, or an honest server would look silent.
  */
 import { JSON_TYPE, SSE_TYPE } from '../../wire/header-values.ts';
-import type { Driver, Endpoint, Headers } from './driver.ts';
+import type { Driver } from './driver.ts';
+import type { Endpoint, Headers } from './endpoint.ts';
 import type { Exchange } from './exchange.ts';
 import { HttpDriver } from './http.ts';
 import type { Recorder } from './recorder.ts';
@@ -18,11 +19,11 @@ export async function openStreamableHttp(endpoint: Endpoint, recorder: Recorder)
   const timers = new Set<NodeJS.Timeout>();
 
   function streamEnded(request: Exchange, streams: Exchange[], headers: Headers): void {
-    if (request.answer) return;
+    if (request.response) return;
     const lastId = streams.flatMap(({ events }) => events).findLast(({ id }) => id)?.id;
     const modern = headers['mcp-method'] !== undefined;
     if (!lastId || modern || !streams.at(-1)!.succeeded || streams.length > MAX_RESUMPTIONS) {
-      request.over ??= 'the HTTP response ended';
+      request.noResponseReason ??= 'the HTTP response ended';
       return;
     }
     const resume = (): void => {

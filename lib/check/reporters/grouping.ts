@@ -1,5 +1,5 @@
 /** What the reporters share: one fault under five revisions is one finding to a reader. */
-import { fixFor } from '../catalog.ts';
+import { fixFor } from '../checks.ts';
 import type { CheckResult, TranscriptLine, Verdict } from '../report.ts';
 
 export const GRAVEST_FIRST: readonly Verdict[] = ['fail', 'warn', 'inconclusive', 'pass', 'not-applicable'];

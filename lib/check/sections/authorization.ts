@@ -4,8 +4,8 @@
  * OAuth is optional, and a server may use a scheme of its own. So a server fails here only when its 401 tells a client
  * nothing at all, or when it has taken up the specification's scheme and got it wrong.
  */
-import { withinOrigin } from '../drivers/driver.ts';
-import type { Headers } from '../drivers/driver.ts';
+import { withinOrigin } from '../drivers/endpoint.ts';
+import type { Headers } from '../drivers/endpoint.ts';
 import type { Exchange } from '../drivers/exchange.ts';
 
 import { broken, doubtful, expect, held, inconclusive, notApplicable } from '../finding.ts';
@@ -13,9 +13,9 @@ import { at, isObject, parse, show } from '../json.ts';
 import type { Json } from '../json.ts';
 import { MODERN, since } from '../revisions.ts';
 import { NETWORK, section } from '../rule.ts';
-import type { Session } from '../session.ts';
-import { ABSENT } from '../visit.ts';
-import type { Visit } from '../visit.ts';
+import type { Connection } from '../connection.ts';
+import { ABSENT } from '../server-at-revision.ts';
+import type { ServerAtRevision } from '../server-at-revision.ts';
 
 interface Metadata {
   /** The challenge named its URL, rather than leaving it to the well-known ones. */
@@ -34,15 +34,15 @@ export const authorization = section({ spec: LOCATION, transports: NETWORK, revi
   {
     id: 'auth/unauthorized',
     level: 'MUST',
-    stage: 'apart',
+    stage: 'separate',
     oncePerEra: true,
     revisions: since('2025-03-26'),
     spec: 'basic/authorization#error-handling',
     title: 'A request that lacks the credentials it needs gets HTTP 401',
     expected: 'HTTP 401',
     fix: 'Answer 401 when there is no token, and keep 403 for one that lacks a scope.',
-    async probe(visit) {
-      const refusal = await visit.once(knockAnonymously);
+    async probe(server) {
+      const refusal = await server.once(refusalWithoutCredentials);
       if (refusal.status === 401) return held(refusal);
       const actual = `A request with no credentials got ${refusal.outcome}`;
       return isBearer(refusal) ? broken(actual, refusal) : doubtful(actual, refusal);
@@ -51,34 +51,34 @@ export const authorization = section({ spec: LOCATION, transports: NETWORK, revi
   {
     id: 'auth/challenge',
     level: 'MUST',
-    stage: 'apart',
+    stage: 'separate',
     oncePerEra: true,
     title: 'A 401 has a `WWW-Authenticate` header',
     expected: 'WWW-Authenticate: Bearer resource_metadata="…"',
     fix: 'Send WWW-Authenticate: Bearer resource_metadata="URL" with every 401.',
-    async probe(visit) {
-      const refusal = await challenge(visit);
+    async probe(server) {
+      const refusal = await challenge(server);
       if (refusal.header('www-authenticate')) {
-        const mustName = visit.revision === '2025-06-18' && parameter(refusal, 'resource_metadata') === undefined;
-        const usesOAuth = mustName && (await visit.once(findMetadata)).document;
+        const mustName = server.revision === '2025-06-18' && parameter(refusal, 'resource_metadata') === undefined;
+        const usesOAuth = mustName && (await server.once(findMetadata)).document;
         return usesOAuth ? broken('The challenge does not name the resource metadata.', refusal) : held(refusal);
       }
       // From 2025-11-25 the well-known document is enough for MCP, though HTTP itself still wants the header.
-      const excused = since('2025-11-25').includes(visit.revision) && (await visit.once(findMetadata)).document;
+      const excused = since('2025-11-25').includes(server.revision) && (await server.once(findMetadata)).document;
       return (excused ? doubtful : broken)('The 401 has no such header.', refusal);
     },
   },
   {
     id: 'auth/resource-metadata',
     level: 'MUST',
-    stage: 'apart',
+    stage: 'separate',
     oncePerEra: true,
     title: 'The resource metadata can be found, from the challenge or at its well-known URL',
     expected: 'A JSON document, served without credentials',
     fix: `Serve ${WELL_KNOWN} to anyone, and name it in the challenge.`,
-    async probe(visit) {
-      const refusal = await challenge(visit);
-      const { named, fetches, document } = await visit.once(findMetadata);
+    async probe(server) {
+      const refusal = await challenge(server);
+      const { named, fetches, document } = await server.once(findMetadata);
       if (document) return held(refusal, ...fetches);
       if (named)
         return broken(`The URL in the challenge got ${fetches[0]!.outcome}, and no JSON object.`, refusal, ...fetches);
@@ -88,13 +88,13 @@ export const authorization = section({ spec: LOCATION, transports: NETWORK, revi
   {
     id: 'auth/authorization-servers',
     level: 'MUST',
-    stage: 'apart',
+    stage: 'separate',
     oncePerEra: true,
     title: 'The resource metadata names at least one authorization server',
     expected: 'A list of URLs in authorization_servers',
     fix: 'List the issuer of your tokens in authorization_servers.',
-    async probe(visit) {
-      const [{ authorization_servers: servers }, fetch] = await metadata(visit);
+    async probe(server) {
+      const [{ authorization_servers: servers }, fetch] = await metadata(server);
       const lists =
         Array.isArray(servers) && servers.length > 0 && servers.every((each) => URL.canParse(show(each).slice(1, -1)));
       return lists ? held(fetch) : broken(`authorization_servers is ${show(servers)}`, fetch);
@@ -103,17 +103,17 @@ export const authorization = section({ spec: LOCATION, transports: NETWORK, revi
   {
     id: 'auth/resource',
     level: 'MUST',
-    stage: 'apart',
+    stage: 'separate',
     oncePerEra: true,
     spec: 'https://www.rfc-editor.org/rfc/rfc9728#section-3.3',
     title: 'The resource metadata names this server as its resource',
     expected: "The server's URL in resource",
     fix: 'Set resource to the URL that clients connect to.',
-    async probe(visit) {
-      const [{ resource }, fetch] = await metadata(visit);
+    async probe(server) {
+      const [{ resource }, fetch] = await metadata(server);
       const actual = `resource is ${show(resource)}`;
       if (typeof resource !== 'string' || !URL.canParse(resource)) return broken(actual, fetch);
-      const [named, own] = [asHttp(new URL(resource)), asHttp(visit.subject.url!)];
+      const [named, own] = [asHttp(new URL(resource)), asHttp(server.target.url!)];
       const covers = named.origin === own.origin && `${own.pathname}/`.startsWith(named.pathname.replace(/\/?$/, '/'));
       // The same server may be reached under another name, or on another transport's path.
       return covers ? held(fetch) : doubtful(actual, fetch);
@@ -122,21 +122,22 @@ export const authorization = section({ spec: LOCATION, transports: NETWORK, revi
   {
     id: 'auth/invalid-token',
     level: 'MUST',
-    stage: 'apart',
+    stage: 'separate',
     oncePerEra: true,
     revisions: since('2025-03-26'),
     spec: 'basic/authorization#token-handling',
     title: 'An invalid token gets HTTP 401',
     expected: 'HTTP 401',
     fix: 'Verify every token, and answer 401 when that fails for any reason.',
-    async probe(visit) {
-      const refusal = await challenge(visit);
-      const session = await knock(visit, { authorization: `Bearer ${ABSENT}` });
+    async probe(server) {
+      const refusal = await challenge(server);
+      const connection = await openWithHeaders(server, { authorization: `Bearer ${ABSENT}` });
       // Where the opening is free to all, the token has to be tried on what was refused.
-      const later = refusal.kind === 'request' && refusal.method !== session.opening!.method;
+      const later = refusal.kind === 'request' && refusal.method !== connection.opening!.method;
       if (later && !refusal.method.endsWith('/list'))
         inconclusive('Only a request that is not safe to repeat was refused.');
-      const attempt = later && session.door.result ? await session.request(refusal.method) : session.door;
+      const attempt =
+        later && connection.firstExchange.result ? await connection.request(refusal.method) : connection.firstExchange;
       if (attempt.status === undefined || attempt.status === 429)
         inconclusive(`The token got ${attempt.outcome}`, attempt);
       const finding = expect(attempt.status === 401, 'A made-up token', attempt);
@@ -148,7 +149,7 @@ export const authorization = section({ spec: LOCATION, transports: NETWORK, revi
   {
     id: 'auth/challenge-scope',
     level: 'SHOULD',
-    stage: 'apart',
+    stage: 'separate',
     oncePerEra: true,
     revisions: since('2025-11-25'),
     spec: [
@@ -158,8 +159,8 @@ export const authorization = section({ spec: LOCATION, transports: NETWORK, revi
     title: 'The challenge names the scopes that are needed',
     expected: 'A scope parameter',
     fix: 'Add scope="…" to the challenge.',
-    async probe(visit) {
-      const refusal = await challenge(visit);
+    async probe(server) {
+      const refusal = await challenge(server);
       if (!isBearer(refusal)) notApplicable('There is no Bearer challenge.');
       return parameter(refusal, 'scope') === undefined ? broken('It names none.', refusal) : held(refusal);
     },
@@ -167,15 +168,15 @@ export const authorization = section({ spec: LOCATION, transports: NETWORK, revi
   {
     id: 'auth/no-offline-access',
     level: 'SHOULD',
-    stage: 'apart',
+    stage: 'separate',
     revisions: MODERN,
     spec: 'basic/authorization#refresh-tokens',
     title: 'A server does not ask for the scope `offline_access`',
     expected: 'Only scopes of the resource itself',
     fix: 'Take offline_access out of the challenge and of scopes_supported.',
-    async probe(visit) {
-      const refusal = await challenge(visit);
-      const { document, fetches } = await visit.once(findMetadata);
+    async probe(server) {
+      const refusal = await challenge(server);
+      const { document, fetches } = await server.once(findMetadata);
       const scopes = [parameter(refusal, 'scope')?.split(' '), at(document, 'scopes_supported')].flat();
       return scopes.includes('offline_access') ? broken('It asks for it.', refusal, fetches.at(-1)) : held(refusal);
     },
@@ -183,31 +184,33 @@ export const authorization = section({ spec: LOCATION, transports: NETWORK, revi
 ]);
 
 /** Opens a connection with none of the user's headers. */
-async function knock({ subject, revision }: Visit, headers: Headers): Promise<Session> {
-  const without = Object.fromEntries(Object.keys(subject.headers).map((name) => [name, undefined]));
-  const session = await subject.connect(revision, { ...without, ...headers });
-  await session.open();
-  return session;
+async function openWithHeaders({ target, revision }: ServerAtRevision, headers: Headers): Promise<Connection> {
+  const without = Object.fromEntries(Object.keys(target.headers).map((name) => [name, undefined]));
+  const connection = await target.connect(revision, { ...without, ...headers });
+  await connection.open();
+  return connection;
 }
 
-async function knockAnonymously(visit: Visit): Promise<Exchange> {
-  const hasCredentials = Object.keys(visit.subject.headers).length > 0;
-  const door = hasCredentials ? (await knock(visit, {})).door : visit.sessions[0]!.door;
-  if (door.status === 401 || door.status === 403) return door;
+async function refusalWithoutCredentials(server: ServerAtRevision): Promise<Exchange> {
+  const hasCredentials = Object.keys(server.target.headers).length > 0;
+  const firstExchange = hasCredentials
+    ? (await openWithHeaders(server, {})).firstExchange
+    : server.connections[0]!.firstExchange;
+  if (firstExchange.status === 401 || firstExchange.status === 403) return firstExchange;
   // Some servers let anyone in, and ask for credentials only for certain methods.
-  const later = visit.sessions[0]!.recorder.exchanges.find(({ status }) => status === 401);
+  const later = server.connections[0]!.recorder.exchanges.find(({ status }) => status === 401);
   return later ?? notApplicable('The server asked for no credentials.');
 }
 
-async function challenge(visit: Visit): Promise<Exchange> {
-  const refusal = await visit.once(knockAnonymously);
+async function challenge(server: ServerAtRevision): Promise<Exchange> {
+  const refusal = await server.once(refusalWithoutCredentials);
   return refusal.status === 401 ? refusal : inconclusive('The refusal was not a 401.', refusal);
 }
 
-async function findMetadata(visit: Visit): Promise<Metadata> {
-  const { subject } = visit;
-  const base = asHttp(subject.url!);
-  const named = parameter(await challenge(visit), 'resource_metadata');
+async function findMetadata(server: ServerAtRevision): Promise<Metadata> {
+  const { target } = server;
+  const base = asHttp(target.url!);
+  const named = parameter(await challenge(server), 'resource_metadata');
   const paths = named === undefined ? new Set([WELL_KNOWN + base.pathname.replace(/\/$/, ''), WELL_KNOWN]) : [named];
   const urls = [...paths].map(
     (path) =>
@@ -216,7 +219,7 @@ async function findMetadata(visit: Visit): Promise<Metadata> {
 
   const headers = { accept: 'application/json' };
   const { HttpDriver } = await import('../drivers/http.ts');
-  const http = await HttpDriver.open({ ...subject.endpoint(base, {}), headers }, subject.recorder());
+  const http = await HttpDriver.open({ ...target.endpoint(base, {}), headers }, target.recorder());
   const found: Metadata = { named: named !== undefined, fetches: [], document: undefined };
   try {
     for (const url of urls) {
@@ -234,8 +237,8 @@ async function findMetadata(visit: Visit): Promise<Metadata> {
   }
 }
 
-async function metadata(visit: Visit): Promise<[Json, Exchange]> {
-  const { document, fetches } = await visit.once(findMetadata);
+async function metadata(server: ServerAtRevision): Promise<[Json, Exchange]> {
+  const { document, fetches } = await server.once(findMetadata);
   return document ? [document, fetches.at(-1)!] : inconclusive('No resource metadata was found.');
 }
 

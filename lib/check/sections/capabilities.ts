@@ -1,15 +1,15 @@
 /** "Capabilities" of Tools, Prompts, Resources and Completion: what a server declares against what it does. */
 import type { Exchange } from '../drivers/exchange.ts';
-import { broken, doubtful, expect, heard, held, inconclusive, notApplicable } from '../finding.ts';
+import { broken, doubtful, expect, requireReply, held, inconclusive, notApplicable } from '../finding.ts';
 import type { Finding } from '../finding.ts';
 import { at, objectsIn, show } from '../json.ts';
 import { MODERN, since } from '../revisions.ts';
 import { section } from '../rule.ts';
 import type { Check } from '../rule.ts';
-import type { Session } from '../session.ts';
-import { completable } from '../tour.ts';
-import { LISTS } from '../visit.ts';
-import type { Listing, Visit } from '../visit.ts';
+import type { Connection } from '../connection.ts';
+import { completable } from '../ordinary-use.ts';
+import { LISTS } from '../server-at-revision.ts';
+import type { Listing, ServerAtRevision } from '../server-at-revision.ts';
 
 const FEATURES = ['tools', 'prompts', 'resources'] as const;
 type Feature = (typeof FEATURES)[number];
@@ -20,16 +20,16 @@ export const capabilities: Check[] = [
       {
         id: `${feature}/declared`,
         level: 'MUST',
-        stage: 'hazard',
+        stage: 'risky',
         title: `A server that has ${feature} declares the capability`,
         expected: `"${feature}" in its capabilities`,
         fix: `Add "${feature}": {} to the capabilities.`,
-        async probe(visit) {
-          if (visit.declared(feature) !== undefined) return held(visit.opening);
-          const listing = (await visit.once(tryUndeclared)).get(feature)!;
+        async probe(server) {
+          if (server.declared(feature) !== undefined) return held(server.opening);
+          const listing = (await server.once(tryUndeclared)).get(feature)!;
           const { length } = objectsIn(listing.result?.[feature]);
           if (length === 0) notApplicable(`The server has no ${feature}.`);
-          return broken(`It does not declare them, yet lists ${length}.`, visit.opening, listing);
+          return broken(`It does not declare them, yet lists ${length}.`, server.opening, listing);
         },
       },
       {
@@ -39,23 +39,23 @@ export const capabilities: Check[] = [
         title: `A server that declares ${feature} lists them`,
         expected: `A result for ${feature}/list, if only an empty one`,
         fix: `Implement ${feature}/list, or do not declare ${feature}.`,
-        judge(_traffic, visit) {
-          visit.require(feature);
-          const page = visit.listings.get(feature)?.pages[0];
-          if (!page?.answer) inconclusive(`${feature}/list was not answered.`, page);
-          if (heard(page).code === -32603) inconclusive(`${feature}/list met an internal error.`, page);
+        judge(_traffic, server) {
+          server.require(feature);
+          const page = server.listings.get(feature)?.pages[0];
+          if (!page?.response) inconclusive(`${feature}/list was not answered.`, page);
+          if (requireReply(page).code === -32603) inconclusive(`${feature}/list met an internal error.`, page);
           return expect(page.error === undefined, `${feature}/list`, page);
         },
       },
       {
         id: `${feature}/same-for-all`,
         level: 'MUST',
-        stage: 'apart',
+        stage: 'separate',
         revisions: MODERN,
         title: `The ${feature} on offer do not depend on the connection, or on what was asked on it`,
         expected: 'The same set on every connection',
         fix: 'Keep one list for all callers with the same authorization; pass state as arguments.',
-        probe: (visit) => compareConnections(visit, feature),
+        probe: (server) => compareConnections(server, feature),
       },
     ]),
   ),
@@ -63,60 +63,60 @@ export const capabilities: Check[] = [
     {
       id: 'completion/declared',
       level: 'MUST',
-      stage: 'hazard',
+      stage: 'risky',
       title: 'A server that completes arguments declares the capability',
       expected: '"completions" in its capabilities',
       fix: 'Add "completions": {} to the capabilities.',
-      async probe(visit) {
-        if (visit.declared('completions') !== undefined) return held(visit.opening);
-        const completion = (await visit.once(tryUndeclared)).get('completions');
+      async probe(server) {
+        if (server.declared('completions') !== undefined) return held(server.opening);
+        const completion = (await server.once(tryUndeclared)).get('completions');
         const values = at(completion?.result, 'completion', 'values');
         if (!Array.isArray(values) || values.length === 0) notApplicable('The server completes nothing.');
-        return broken('It does not declare completions, yet suggests values.', visit.opening, completion);
+        return broken('It does not declare completions, yet suggests values.', server.opening, completion);
       },
     },
   ]),
 ];
 
 /** To a server that really lacks a feature these are unknown methods, which is why they wait among the hazards. */
-async function tryUndeclared(visit: Visit): Promise<Map<string, Exchange>> {
+async function tryUndeclared(server: ServerAtRevision): Promise<Map<string, Exchange>> {
   const tried = new Map<string, Exchange>();
   const ask = async (method: string, params?: Record<string, unknown>): Promise<Exchange> => {
-    const session = await visit.session();
-    return session.settle(
-      session.send('request', session.build(method, params), { unusual: true }),
-      visit.subject.timeoutMs / 4,
+    const connection = await server.connection();
+    return connection.awaitResponse(
+      connection.send('request', connection.build(method, params), { unusual: true }),
+      server.target.timeoutMs / 4,
     );
   };
   for (const feature of FEATURES) {
-    if (visit.declared(feature) === undefined) tried.set(feature, await ask(LISTS[feature].method));
+    if (server.declared(feature) === undefined) tried.set(feature, await ask(LISTS[feature].method));
   }
-  const [params] = completable(visit);
-  if (params && visit.declared('completions') === undefined)
+  const [params] = completable(server);
+  if (params && server.declared('completions') === undefined)
     tried.set('completions', await ask('completion/complete', params));
   return tried;
 }
 
 /** Each list as two new connections see it, in the order A, B, A, B. A process has to end before the next starts. */
-async function listOnTwoConnections(visit: Visit): Promise<Map<Feature, Listing[]>> {
-  const features = FEATURES.filter((feature) => visit.listings.get(feature)?.whole);
+async function listOnTwoConnections(server: ServerAtRevision): Promise<Map<Feature, Listing[]>> {
+  const features = FEATURES.filter((feature) => server.listings.get(feature)?.whole);
   const seen = new Map(features.map((feature) => [feature, [] as Listing[]]));
-  const listOn = async (session: Session): Promise<void> => {
-    for (const feature of features) seen.get(feature)!.push(await visit.list(feature, session));
+  const listOn = async (connection: Connection): Promise<void> => {
+    for (const feature of features) seen.get(feature)!.push(await server.list(feature, connection));
   };
-  const first = await visit.open();
+  const first = await server.open();
   await listOn(first);
-  if (visit.subject.transport === 'stdio') return seen;
-  const second = await visit.open();
-  for (const session of [second, first, second]) await listOn(session);
+  if (server.target.transport === 'stdio') return seen;
+  const second = await server.open();
+  for (const connection of [second, first, second]) await listOn(connection);
   return seen;
 }
 
-async function compareConnections(visit: Visit, feature: Feature): Promise<Finding> {
-  visit.require(feature);
-  const toured = visit.listings.get(feature);
-  const later = toured?.whole ? (await visit.once(listOnTwoConnections)).get(feature)! : [];
-  if (!toured || later.length === 0 || later.some(({ whole }) => !whole))
+async function compareConnections(server: ServerAtRevision, feature: Feature): Promise<Finding> {
+  server.require(feature);
+  const firstSeen = server.listings.get(feature);
+  const later = firstSeen?.whole ? (await server.once(listOnTwoConnections)).get(feature)! : [];
+  if (!firstSeen || later.length === 0 || later.some(({ whole }) => !whole))
     inconclusive('The whole list could not be read.');
 
   const setOf = ({ items }: Listing): string => show(items.map((item) => show(item[LISTS[feature].key])).sort());
@@ -129,11 +129,11 @@ async function compareConnections(visit: Visit, feature: Feature): Promise<Findi
       other.pages[0],
     );
   }
-  const changed = other ?? later.find((listing) => setOf(listing) !== setOf(toured));
-  if (!changed) return held(toured.pages[0], later[0]!.pages[0]);
+  const changed = other ?? later.find((listing) => setOf(listing) !== setOf(firstSeen));
+  if (!changed) return held(firstSeen.pages[0], later[0]!.pages[0]);
   return doubtful(
     'The list differed between connections, though it may only have changed with time.',
-    toured.pages[0],
+    firstSeen.pages[0],
     changed.pages[0],
   );
 }

@@ -4,7 +4,7 @@ import { every } from '../finding.ts';
 import { at, isObject, show } from '../json.ts';
 import { MODERN } from '../revisions.ts';
 import { section, STREAMABLE } from '../rule.ts';
-import { toolOf } from '../tour.ts';
+import { toolOf } from '../ordinary-use.ts';
 import type { Traffic } from '../traffic.ts';
 
 const NO_ERRORS = 'The server sent no error.';
@@ -44,14 +44,14 @@ export const errors = section({ spec: 'basic#error-codes', revisions: MODERN }, 
     title: 'The codes for a header mismatch and an unsupported version mean nothing else',
     expected: 'Neither -32020 nor -32022 for a request with correct headers and version',
     fix: 'Keep -32020 and -32022 for the faults that they name.',
-    judge: ({ exchanges }, visit) =>
+    judge: ({ exchanges }, server) =>
       every(
-        exchanges.filter(({ kind, unusual, answer }) => kind === 'request' && !unusual && answer),
+        exchanges.filter(({ kind, unusual, response }) => kind === 'request' && !unusual && response),
         'No ordinary request was answered.',
-        ({ code, answer, method, sent }) => {
+        ({ code, response, method, sent }) => {
           // Without its schema, a call may well have lacked a header.
-          const blind = method === 'tools/call' && !toolOf(visit, at(sent, 'params', 'name'));
-          return (code === -32022 || (code === -32020 && !blind)) && describe(answer!);
+          const unlisted = method === 'tools/call' && !toolOf(server, at(sent, 'params', 'name'));
+          return (code === -32022 || (code === -32020 && !unlisted)) && describe(response!);
         },
       ),
   },
@@ -64,7 +64,7 @@ export const errors = section({ spec: 'basic#error-codes', revisions: MODERN }, 
     judge: ({ errors: all }) =>
       every(all, NO_ERRORS, (error) => {
         const code = codeOf(error);
-        const answersRequest = error.exchange?.kind === 'request' && !error.exchange.withheld;
+        const answersRequest = error.exchange?.kind === 'request' && !error.exchange.blocked;
         return answersRequest && code <= -32000 && code >= -32019 && !RETIRED.includes(code) && describe(error);
       }),
   },

@@ -1,6 +1,6 @@
 /** Lifecycle (legacy): the handshake, the negotiation of a version, and keeping to what was negotiated. */
 import type { Message } from '../drivers/exchange.ts';
-import { broken, doubtful, every, expect, heard, held, inconclusive, notApplicable, worst } from '../finding.ts';
+import { broken, doubtful, every, expect, requireReply, held, inconclusive, notApplicable, worst } from '../finding.ts';
 import { at, show } from '../json.ts';
 import { isLegacy, LEGACY, NO_SUCH_VERSION } from '../revisions.ts';
 import { CHANNELS, NETWORK, section } from '../rule.ts';
@@ -30,10 +30,11 @@ export const lifecycle = section({ spec: 'basic/lifecycle#initialization', revis
     title: '`initialize` gets a result',
     expected: "The server's version, capabilities and name",
     fix: 'Check that this is the MCP endpoint, and that the server answers initialize.',
-    judge: (_traffic, { opening, sessions }) => {
-      const { door, driver } = sessions[0]!;
-      if (opening.unsent && driver.opening?.succeeded) inconclusive('The stream gave no endpoint to use.', door);
-      return expect(opening.answer !== undefined && opening.error === undefined, door.method, door);
+    judge: (_traffic, { opening, connections }) => {
+      const { firstExchange, driver } = connections[0]!;
+      if (opening.unsent && driver.opening?.succeeded)
+        inconclusive('The stream gave no endpoint to use.', firstExchange);
+      return expect(opening.response !== undefined && opening.error === undefined, firstExchange.method, firstExchange);
     },
   },
   {
@@ -53,43 +54,47 @@ export const lifecycle = section({ spec: 'basic/lifecycle#initialization', revis
   {
     id: 'lifecycle/unknown-version',
     level: 'MUST',
-    stage: 'apart',
+    stage: 'separate',
     oncePerEra: true,
     spec: 'basic/lifecycle#version-negotiation',
     title: 'Asked for a version that it does not support, a server answers with one that it does',
     expected: 'A revision that the server supports',
     fix: 'Echo the requested version only if it is in your list; otherwise answer with your newest.',
-    async probe(visit) {
-      const offer = heard(await visit.subject.offer(NO_SUCH_VERSION));
-      const version = offer.result?.protocolVersion;
+    async probe(server) {
+      const initialize = requireReply(await server.target.initializeAt(NO_SUCH_VERSION));
+      const version = initialize.result?.protocolVersion;
       // The same page that demands another version gives an error as its example of a mismatch.
-      if (!offer.result) return doubtful(`${NO_SUCH_VERSION} got ${offer.outcome}`, offer);
-      if (isLegacy(version)) return held(offer);
-      if (typeof version !== 'string') inconclusive('The result names no version.', offer);
+      if (!initialize.result) return doubtful(`${NO_SUCH_VERSION} got ${initialize.outcome}`, initialize);
+      if (isLegacy(version)) return held(initialize);
+      if (typeof version !== 'string') inconclusive('The result names no version.', initialize);
       const actual = `Asked for ${NO_SUCH_VERSION}, it answered ${show(version)}`;
       const mayExist = version !== NO_SUCH_VERSION && /\d{4}-/.test(version);
-      return mayExist ? doubtful(actual, offer) : broken(actual, offer);
+      return mayExist ? doubtful(actual, initialize) : broken(actual, initialize);
     },
   },
   {
     id: 'lifecycle/same-version',
     level: 'MUST',
-    stage: 'apart',
+    stage: 'separate',
     oncePerEra: true,
     spec: 'basic/lifecycle#version-negotiation',
     title: 'Asked for a version that it supports, a server answers with the same',
     expected: 'The version that was asked for',
     fix: 'Answer with the requested version whenever it is one that you support.',
-    async probe({ subject }) {
-      const supported = [...subject.offers.values()].filter((offer) => isLegacy(offer.result?.protocolVersion));
+    async probe({ target }) {
+      const supported = [...target.initializations.values()].filter((initialize) =>
+        isLegacy(initialize.result?.protocolVersion),
+      );
       if (supported.length === 0) inconclusive('The server named no known revision.');
       const findings = [];
       for (const evidence of supported) {
         const version = evidence.result!.protocolVersion;
-        const offer = isLegacy(version) ? heard(await subject.offer(version)) : evidence;
-        const actual = `It offers ${show(version)} by itself, but asked for it answered ${show(offer.result?.protocolVersion)}`;
+        const initialize = isLegacy(version) ? requireReply(await target.initializeAt(version)) : evidence;
+        const actual = `It offers ${show(version)} by itself, but asked for it answered ${show(initialize.result?.protocolVersion)}`;
         findings.push(
-          !offer.result || offer.result.protocolVersion === version ? held(offer) : broken(actual, evidence, offer),
+          !initialize.result || initialize.result.protocolVersion === version
+            ? held(initialize)
+            : broken(actual, evidence, initialize),
         );
       }
       return worst(findings);
@@ -98,57 +103,57 @@ export const lifecycle = section({ spec: 'basic/lifecycle#initialization', revis
   {
     id: 'lifecycle/latest-version',
     level: 'SHOULD',
-    stage: 'apart',
+    stage: 'separate',
     oncePerEra: true,
     spec: 'basic/lifecycle#version-negotiation',
     title: 'The version offered in place of an unknown one is the newest that the server supports',
     expected: 'Its newest legacy revision',
     fix: 'Fall back to your newest version, not your oldest.',
-    async probe(visit) {
-      const offer = heard(await visit.subject.offer(NO_SUCH_VERSION));
-      const version = offer.result?.protocolVersion;
-      if (!isLegacy(version)) inconclusive('The server offered no known revision.', offer);
-      const older = LEGACY.indexOf(version) < LEGACY.indexOf(visit.revision);
+    async probe(server) {
+      const initialize = requireReply(await server.target.initializeAt(NO_SUCH_VERSION));
+      const version = initialize.result?.protocolVersion;
+      if (!isLegacy(version)) inconclusive('The server offered no known revision.', initialize);
+      const older = LEGACY.indexOf(version) < LEGACY.indexOf(server.revision);
       return older
-        ? broken(`It offered ${version}, though it speaks ${visit.revision}.`, offer, visit.opening)
-        : held(offer);
+        ? broken(`It offered ${version}, though it speaks ${server.revision}.`, initialize, server.opening)
+        : held(initialize);
     },
   },
   {
     id: 'lifecycle/no-early-requests',
     level: 'SHOULD',
-    stage: 'apart',
+    stage: 'separate',
     oncePerEra: true,
     title: 'Before `notifications/initialized`, a server sends no request but ping',
     expected: 'No request',
     fix: 'Wait for notifications/initialized before asking the client for roots or input.',
-    async probe(visit) {
-      const session = await visit.connect();
-      session.start(undefined, { roots: {}, sampling: {}, elicitation: {} });
-      const opening = heard(await session.initialize());
-      if (visit.subject.transport === 'streamable-http') await session.fetch('GET', {}, QUIET_MS);
-      await session.linger(QUIET_MS);
-      const early = session.recorder.messages.find(({ kind, json }) => kind === 'request' && json.method !== 'ping');
+    async probe(server) {
+      const connection = await server.connect();
+      connection.start(undefined, { roots: {}, sampling: {}, elicitation: {} });
+      const opening = requireReply(await connection.initialize());
+      if (server.target.transport === 'streamable-http') await connection.fetch('GET', {}, QUIET_MS);
+      await connection.wait(QUIET_MS);
+      const early = connection.recorder.messages.find(({ kind, json }) => kind === 'request' && json.method !== 'ping');
       return early ? broken(`It sent ${show(early.json.method)}`, opening, early) : held(opening);
     },
   },
   {
     id: 'lifecycle/early-ping',
     level: 'SHOULD',
-    stage: 'hazard',
+    stage: 'risky',
     oncePerEra: true,
     transports: CHANNELS,
     title: 'A ping before `initialize` is answered, and the handshake still works',
     expected: 'A result for the ping, then one for initialize',
     fix: 'Answer ping at any time.',
-    async probe(visit) {
-      const session = await visit.connect();
-      const ping = session.send('request', session.build('ping'), { unusual: true });
-      if (ping.unsent) heard(ping);
-      const opening = await session.initialize();
-      await session.settle(ping, QUIET_MS);
+    async probe(server) {
+      const connection = await server.connect();
+      const ping = connection.send('request', connection.build('ping'), { unusual: true });
+      if (ping.unsent) requireReply(ping);
+      const opening = await connection.initialize();
+      await connection.awaitResponse(ping, QUIET_MS);
       if (!opening.result) return broken(`After an early ping, initialize got ${opening.outcome}`, ping, opening);
-      const answersPings = visit.sessions.some(({ recorder }) =>
+      const answersPings = server.connections.some(({ recorder }) =>
         recorder.exchanges.some(({ method, result }) => method === 'ping' && result),
       );
       if (!answersPings) inconclusive('The server answers no ping at all.', ping);
@@ -167,7 +172,7 @@ export const lifecycle = section({ spec: 'basic/lifecycle#initialization', revis
       every(traffic.messages, NO_MESSAGES, (message) => {
         const needed = message.kind === 'request' ? NEEDS.get(message.json.method) : undefined;
         if (needed === undefined) return undefined;
-        const { opening } = traffic.sessionOf(message);
+        const { opening } = traffic.connectionOf(message);
         const declared = at(opening?.sent, 'params', 'capabilities', needed) !== undefined;
         return !declared && broken(`It sent ${show(message.json.method)}`, opening, message);
       }),
@@ -180,37 +185,37 @@ export const lifecycle = section({ spec: 'basic/lifecycle#initialization', revis
     title: 'A server announces changes only where it declared `listChanged` or `subscribe`',
     expected: 'The capability that the notification needs',
     fix: 'Declare listChanged or subscribe for what you announce.',
-    judge: (traffic, visit) =>
+    judge: (traffic, server) =>
       every(traffic.notifications().filter(announcedBy), 'The server announced no change.', (message) => {
         const path = announcedBy(message)!;
         const actual = `It sent ${show(message.json.method)} without declaring ${path.join('.')}.`;
-        return !visit.declared(...path) && broken(actual, visit.opening, message);
+        return !server.declared(...path) && broken(actual, server.opening, message);
       }),
   },
   {
     id: 'lifecycle/isolation',
     level: 'MUST',
-    stage: 'apart',
+    stage: 'separate',
     oncePerEra: true,
     transports: NETWORK,
     spec: 'basic#responses',
     title: 'A response goes only to the client that sent the request',
     expected: "Nothing on the other client's connection",
     fix: 'Keep one transport for each session, and send a response where its request came from.',
-    async probe(visit) {
-      const [asker, bystander] = [await visit.open(), await visit.open()];
-      if (visit.subject.transport === 'streamable-http') {
+    async probe(server) {
+      const [asker, bystander] = [await server.open(), await server.open()];
+      if (server.target.transport === 'streamable-http') {
         if (!(await bystander.fetch('GET', {}, QUIET_MS)).succeeded)
           notApplicable('The server has no standing stream.');
       }
-      const request = asker.send('request', asker.build(visit.harmless), { unusual: true });
+      const request = asker.send('request', asker.build(server.safeMethod), { unusual: true });
       const leaked = (): Message | undefined =>
         bystander.recorder.messages.find(({ kind, json }) => kind === 'response' && json.id === request.ids[0]);
       await bystander.recorder.until(leaked, QUIET_MS);
-      if (!leaked()) await asker.settle(request);
+      if (!leaked()) await asker.awaitResponse(request);
       await bystander.recorder.until(leaked, QUIET_MS / 4);
       const leak = leaked();
-      if (!leak) return held(heard(request));
+      if (!leak) return held(requireReply(request));
       // The stream's own entries would bury the one that matters.
       return broken("One client's answer arrived on another's connection.", request, {
         ...leak.frame,

@@ -1,12 +1,12 @@
 /** Logging: by a level for the session when legacy, and by one for each request when modern. */
 import type { Exchange, Message } from '../drivers/exchange.ts';
-import { broken, every, expect, expectCode, heard, held, notApplicable } from '../finding.ts';
+import { broken, every, expect, expectCode, requireReply, held, notApplicable } from '../finding.ts';
 import { at, show } from '../json.ts';
 import { LEGACY, META, MODERN } from '../revisions.ts';
 import { section } from '../rule.ts';
 import { conform, LOG_LEVELS, logParams } from '../schema.ts';
-import type { Session } from '../session.ts';
-import { work } from '../tour.ts';
+import type { Connection } from '../connection.ts';
+import { readAndCall } from '../ordinary-use.ts';
 import { metaOf } from '../traffic.ts';
 import type { Traffic } from '../traffic.ts';
 import { NO_MESSAGES } from './messages.ts';
@@ -22,9 +22,9 @@ export const logging = section({ spec: 'server/utilities/logging#capabilities' }
     title: 'A server that sends log messages declares the capability',
     expected: '"logging" in its capabilities',
     fix: 'Add "logging": {} to the capabilities, or log to stderr.',
-    judge: (traffic, visit) =>
+    judge: (traffic, server) =>
       every(traffic.notifications(LOG), NO_LOGS, (log) => {
-        return visit.declared('logging') === undefined && broken('It logs without declaring so.', visit.opening, log);
+        return server.declared('logging') === undefined && broken('It logs without declaring so.', server.opening, log);
       }),
   },
   {
@@ -44,11 +44,11 @@ export const logging = section({ spec: 'server/utilities/logging#capabilities' }
     title: 'A server that declares logging lets the client set the level',
     expected: 'A result',
     fix: 'Implement logging/setLevel, or do not declare logging.',
-    judge({ exchanges }, visit) {
-      visit.require('logging');
+    judge({ exchanges }, server) {
+      server.require('logging');
       const request =
         exchanges.find(({ method }) => method === 'logging/setLevel') ?? notApplicable('No level was set.');
-      return expect(heard(request).error === undefined, 'logging/setLevel', request);
+      return expect(requireReply(request).error === undefined, 'logging/setLevel', request);
     },
   },
   {
@@ -59,32 +59,32 @@ export const logging = section({ spec: 'server/utilities/logging#capabilities' }
     title: 'Nothing is logged below the level that the client chose',
     expected: `Nothing below ${HIGHEST}`,
     fix: "Compare each message's level with the client's before sending it.",
-    async probe(visit) {
-      const session = await visit.session();
-      if (lesserLogs(session).length === 0) notApplicable(NO_LOGS);
-      const setting = visit.modern ? undefined : await visit.ask('logging/setLevel', { level: HIGHEST });
+    async probe(server) {
+      const connection = await server.connection();
+      if (lesserLogs(connection).length === 0) notApplicable(NO_LOGS);
+      const setting = server.modern ? undefined : await server.ask('logging/setLevel', { level: HIGHEST });
       if (setting?.error !== undefined) notApplicable('The level cannot be set.');
-      await session.barrier();
-      const earlier = lesserLogs(session).length;
-      await work(visit, session, visit.modern ? { [META.logLevel]: HIGHEST } : {});
-      const log = lesserLogs(session)[earlier];
+      await connection.roundTrip();
+      const earlier = lesserLogs(connection).length;
+      await readAndCall(server, connection, server.modern ? { [META.logLevel]: HIGHEST } : {});
+      const log = lesserLogs(connection)[earlier];
       return log ? broken(`It logged at ${show(at(log.json, 'params', 'level'))}`, setting, log) : held(setting);
     },
   },
   {
     id: 'logging/invalid-level',
     level: 'SHOULD',
-    stage: 'hazard',
+    stage: 'risky',
     oncePerEra: true,
     spec: 'server/utilities/logging#error-handling',
     title: 'A level that does not exist gets -32602',
     expected: 'The error -32602',
     fix: 'Answer -32602 (Invalid params) for an unknown level.',
-    async probe(visit) {
-      visit.require('logging');
-      const request = visit.modern
-        ? await visit.ask(visit.harmless, undefined, { meta: { [META.logLevel]: 'loudest' } })
-        : await visit.ask('logging/setLevel', { level: 'loudest' });
+    async probe(server) {
+      server.require('logging');
+      const request = server.modern
+        ? await server.ask(server.safeMethod, undefined, { meta: { [META.logLevel]: 'loudest' } })
+        : await server.ask('logging/setLevel', { level: 'loudest' });
       if (request.code === -32601) notApplicable('The level cannot be set.');
       return expectCode(-32602, 'An unknown level', request);
     },
@@ -107,7 +107,7 @@ export const logging = section({ spec: 'server/utilities/logging#capabilities' }
   },
 ]);
 
-function lesserLogs({ recorder }: Session): Message[] {
+function lesserLogs({ recorder }: Connection): Message[] {
   return recorder.messages.filter(({ json }) => {
     const level = at(json, 'params', 'level') as string;
     return json.method === LOG && level !== HIGHEST && LOG_LEVELS.includes(level);
@@ -119,7 +119,7 @@ function possibleCauses(message: Message, traffic: Traffic): Exchange[] {
   const { carrier, entry } = message.frame;
   if (carrier?.verb === 'POST') return [carrier];
   if (metaOf(message.json, META.subscription) !== undefined) return [];
-  return traffic.sessionOf(message).recorder.exchanges.filter(({ kind, start, answer }) => {
-    return kind === 'request' && start.order < entry.order && (answer?.frame.entry.order ?? Infinity) > entry.order;
+  return traffic.connectionOf(message).recorder.exchanges.filter(({ kind, start, response }) => {
+    return kind === 'request' && start.order < entry.order && (response?.frame.entry.order ?? Infinity) > entry.order;
   });
 }

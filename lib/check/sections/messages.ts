@@ -92,7 +92,7 @@ export const messages = section({ spec: 'basic#messages' }, [
     judge: (traffic, { revision }) => {
       const first = new Map<string, Message>();
       return every(traffic.requests, 'The server sent no request.', (request) => {
-        const key = `${traffic.sessions.indexOf(traffic.sessionOf(request))} ${show(request.json.id)}`;
+        const key = `${traffic.connections.indexOf(traffic.connectionOf(request))} ${show(request.json.id)}`;
         const earlier = first.get(key);
         first.set(key, earlier ?? request);
         // The same request on a second stream is a broadcast or a replay, which have checks of their own.
@@ -128,7 +128,7 @@ export const messages = section({ spec: 'basic#messages' }, [
       every(
         exchanges.filter(({ kind, unsent }) => kind === 'notification' && !unsent),
         'No notification was sent.',
-        (sent) => sent.answer && !refusedByHttp(sent.answer) && `${sent.method} got ${sent.outcome}`,
+        (sent) => sent.response && !refusedByHttp(sent.response) && `${sent.method} got ${sent.outcome}`,
       ),
   },
   {
@@ -142,7 +142,7 @@ export const messages = section({ spec: 'basic#messages' }, [
       every(
         traffic.exchanges.filter(({ kind, unusual }) => kind === 'request' && !unusual),
         'No ordinary request was sent.',
-        (request) => isNeglected(request, traffic) && `${request.method} got ${request.outcome}`,
+        (request) => lacksResponse(request, traffic) && `${request.method} got ${request.outcome}`,
       ),
   },
   {
@@ -163,10 +163,10 @@ export const messages = section({ spec: 'basic#messages' }, [
     fix: 'Return from the handler once its response is sent.',
     judge: ({ exchanges }) =>
       every(
-        exchanges.filter(({ kind, answer }) => kind === 'request' && answer),
+        exchanges.filter(({ kind, response }) => kind === 'request' && response),
         NO_MESSAGES,
-        ({ method, answers, answer }) => {
-          const { length } = answers.filter(({ frame }) => frame.carrier === answer!.frame.carrier);
+        ({ method, responses, response }) => {
+          const { length } = responses.filter(({ frame }) => frame.carrier === response!.frame.carrier);
           return length > 1 && `${method} got ${length} responses.`;
         },
       ),
@@ -248,17 +248,17 @@ function refusedByHttp({ frame }: Message): boolean {
   return frame.carrier !== undefined && !frame.carrier.succeeded;
 }
 
-function isNeglected(request: Exchange, { sessions, frames }: Traffic): boolean {
-  const { recorder, driver } = sessions.find((session) => session.recorder.exchanges.includes(request))!;
-  if (request.answer || request.withheld || recorder.overflowed) return false;
+function lacksResponse(request: Exchange, { connections, frames }: Traffic): boolean {
+  const { recorder, driver } = connections.find((connection) => connection.recorder.exchanges.includes(request))!;
+  if (request.response || request.blocked || recorder.overflowed) return false;
   if (request.status !== undefined && !driver.opening) {
     // A 404 may be the end of the session, and the transport's own checks report a success that holds no response.
     const plain = request.mediaType === JSON_TYPE && request.end?.by === 'server';
     if (request.succeeded) return plain && !frames.some(({ carrier }) => carrier === request);
     return request.status !== 404;
   }
-  const waitedOut = request.entries.some(({ event }) => event.type === 'note' && event.text.startsWith('no response'));
-  return !(waitedOut && MAY_BE_SLOW.includes(request.method));
+  const timedOut = request.entries.some(({ event }) => event.type === 'note' && event.text.startsWith('no response'));
+  return !(timedOut && MAY_BE_SLOW.includes(request.method));
 }
 
 function idFault(response: Message, { exchanges }: Traffic): string | Finding | undefined {

@@ -1,14 +1,14 @@
 /** Overview, "General fields" and "Statelessness": `_meta`, and that a modern request stands by itself. */
 import type { Exchange } from '../drivers/exchange.ts';
-import { broken, doubtful, every, expect, expectCode, heard, held, inconclusive, worst } from '../finding.ts';
+import { broken, doubtful, every, expect, expectCode, requireReply, held, inconclusive, worst } from '../finding.ts';
 import type { Finding } from '../finding.ts';
 import { at, isObject, objectsIn, show } from '../json.ts';
 import { META, MODERN, since } from '../revisions.ts';
 import { section, STREAMABLE } from '../rule.ts';
 import { implementation } from '../schema.ts';
 import type { Part, Traffic } from '../traffic.ts';
-import { LISTS } from '../visit.ts';
-import type { Visit } from '../visit.ts';
+import { LISTS } from '../server-at-revision.ts';
+import type { ServerAtRevision } from '../server-at-revision.ts';
 
 const LABEL = /^[a-z]([a-z\d-]*[a-z\d])?$/i;
 const NAME = /^([a-z\d]([\w.-]*[a-z\d])?)?$/i;
@@ -83,11 +83,11 @@ export const meta = section({ spec: 'basic#_meta', revisions: MODERN }, [
     title: "A request without its version or the client's capabilities gets -32602, whatever came before it",
     expected: 'The error -32602',
     fix: 'Read protocolVersion and clientCapabilities from the _meta of each request, and refuse it if one is missing.',
-    async probe(visit) {
-      const findings = (await visit.once(omitRequiredFields)).map(({ what, exchange, headerMismatch }) =>
+    async probe(server) {
+      const findings = (await server.once(omitRequiredFields)).map(({ what, exchange, headerMismatch }) =>
         headerMismatch ? held(exchange) : expectCode(-32602, what, exchange),
       );
-      return worst([...findings, await omitAllOfMeta(visit)]);
+      return worst([...findings, await omitAllOfMeta(server)]);
     },
   },
   {
@@ -98,8 +98,8 @@ export const meta = section({ spec: 'basic#_meta', revisions: MODERN }, [
     title: 'The refusal of a request without its required `_meta` comes with HTTP 400',
     expected: 'HTTP 400',
     fix: 'Validate _meta before writing the HTTP head, and set the status to 400.',
-    async probe(visit) {
-      const refusals = (await visit.once(omitRequiredFields)).filter(({ exchange }) => exchange.error !== undefined);
+    async probe(server) {
+      const refusals = (await server.once(omitRequiredFields)).filter(({ exchange }) => exchange.error !== undefined);
       if (refusals.length === 0) inconclusive('No such request was refused.');
       return worst(refusals.map(({ what, exchange }) => expect(exchange.status === 400, what, exchange)));
     },
@@ -111,26 +111,26 @@ export const meta = section({ spec: 'basic#_meta', revisions: MODERN }, [
     title: 'A request need not name its client',
     expected: 'A result',
     fix: `Treat _meta["${META.clientInfo}"] as optional.`,
-    async probe(visit) {
-      await visit.control();
-      const request = await visit.ask(visit.harmless, undefined, { meta: { [META.clientInfo]: undefined } });
+    async probe(server) {
+      await server.control();
+      const request = await server.ask(server.safeMethod, undefined, { meta: { [META.clientInfo]: undefined } });
       return expect(request.result !== undefined, 'A request without clientInfo', request);
     },
   },
   {
     id: 'meta/no-handshake',
     level: 'MUST',
-    stage: 'apart',
+    stage: 'separate',
     spec: 'basic#statelessness',
     title: 'The first request on a connection is served, with no `server/discover` before it',
     expected: 'A result',
     fix: 'Keep nothing from earlier requests: each carries its own version and capabilities.',
-    async probe(visit) {
-      if (visit.harmless === 'server/discover') inconclusive('No other method is known to work.');
-      const session = await visit.connect();
-      const first = session.send('request', session.build(visit.harmless), { unusual: true });
-      await session.settle(first, visit.subject.openingMs);
-      return expect(heard(first).result !== undefined, `${first.method} as a first request`, first);
+    async probe(server) {
+      if (server.safeMethod === 'server/discover') inconclusive('No other method is known to work.');
+      const connection = await server.connect();
+      const first = connection.send('request', connection.build(server.safeMethod), { unusual: true });
+      await connection.awaitResponse(first, server.target.openingMs);
+      return expect(requireReply(first).result !== undefined, `${first.method} as a first request`, first);
     },
   },
 ]);
@@ -142,14 +142,14 @@ interface Omission {
   headerMismatch: boolean;
 }
 
-async function omitRequiredFields(visit: Visit): Promise<Omission[]> {
-  await visit.control();
-  const overHttp = visit.subject.transport === 'streamable-http';
+async function omitRequiredFields(server: ServerAtRevision): Promise<Omission[]> {
+  await server.control();
+  const overHttp = server.target.transport === 'streamable-http';
   // On a channel only the version marks a request as modern. Without it, a server of both eras may take it for legacy.
-  const mayLackVersion = overHttp || !visit.hasLegacy();
+  const mayLackVersion = overHttp || !server.hasLegacy();
   const omissions: Omission[] = [];
   for (const key of mayLackVersion ? [META.capabilities, META.version] : [META.capabilities]) {
-    const exchange = await visit.ask(visit.harmless, undefined, { meta: { [key]: undefined } });
+    const exchange = await server.ask(server.safeMethod, undefined, { meta: { [key]: undefined } });
     const headerMismatch = overHttp && key === META.version && exchange.code === -32020;
     omissions.push({ what: `A request without ${key}`, exchange, headerMismatch });
   }
@@ -157,14 +157,14 @@ async function omitRequiredFields(visit: Visit): Promise<Omission[]> {
 }
 
 /** Such a request looks like a legacy one, so any refusal will do, and a server of both eras may even serve it. */
-async function omitAllOfMeta(visit: Visit): Promise<Finding> {
-  if (visit.hasLegacy() && visit.subject.transport !== 'streamable-http') return held();
-  const session = await visit.session();
-  const bare = await session.settle(
-    session.send('request', { ...session.build(visit.harmless), params: {} }, { unusual: true }),
+async function omitAllOfMeta(server: ServerAtRevision): Promise<Finding> {
+  if (server.hasLegacy() && server.target.transport !== 'streamable-http') return held();
+  const connection = await server.connection();
+  const bare = await connection.awaitResponse(
+    connection.send('request', { ...connection.build(server.safeMethod), params: {} }, { unusual: true }),
   );
   if (!bare.result) return held(bare);
-  return (visit.hasLegacy() ? doubtful : broken)(`A request with no _meta got ${bare.outcome}`, bare);
+  return (server.hasLegacy() ? doubtful : broken)(`A request with no _meta got ${bare.outcome}`, bare);
 }
 
 /** The places where the protocol itself has `_meta`. Inside a schema or structured content it is only data. */

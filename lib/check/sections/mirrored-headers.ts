@@ -3,22 +3,22 @@
  *
  * A server that does not compare them runs the request, so each one here is harmless, or was allowed with `--call`.
  */
-import type { Headers } from '../drivers/driver.ts';
+import type { Headers } from '../drivers/endpoint.ts';
 import type { Exchange } from '../drivers/exchange.ts';
-import { expect, heard, inconclusive, notApplicable, worst } from '../finding.ts';
+import { expect, requireReply, inconclusive, notApplicable, worst } from '../finding.ts';
 import type { Finding } from '../finding.ts';
 import type { Json } from '../json.ts';
 import { META, MODERN, NEWEST_LEGACY, since } from '../revisions.ts';
 import type { Revision } from '../revisions.ts';
 import { section, STREAMABLE } from '../rule.ts';
-import { callTool, mirroredArguments, promptParams } from '../tour.ts';
-import { ABSENT } from '../visit.ts';
-import type { Visit } from '../visit.ts';
+import { callTool, mirroredArguments, promptParams } from '../ordinary-use.ts';
+import { ABSENT } from '../server-at-revision.ts';
+import type { ServerAtRevision } from '../server-at-revision.ts';
 
 /** A request with correct headers, and the same again with each fault. */
 interface Trial {
   control: Exchange;
-  spoiled: [what: string, Exchange][];
+  altered: [what: string, Exchange][];
   /** With a correct value in base64. */
   encoded?: Exchange;
 }
@@ -36,7 +36,7 @@ export const mirroredHeaders = section(
       title: 'A request is refused if `MCP-Protocol-Version` is missing or differs from its `_meta`',
       expected: 'A refusal',
       fix: 'Compare the header with the version in _meta, and answer 400 with -32020.',
-      probe: async (visit) => refusesAll([await visit.once(spoilVersion)]),
+      probe: async (server) => refusesAll([await server.once(alterVersion)]),
     },
     {
       id: 'headers/method',
@@ -45,7 +45,7 @@ export const mirroredHeaders = section(
       title: 'A request is refused if `Mcp-Method` is missing or differs from its method',
       expected: 'A refusal',
       fix: 'Compare Mcp-Method with the method, case included, and answer 400 with -32020.',
-      probe: async (visit) => refusesAll([await visit.once(spoilMethod)]),
+      probe: async (server) => refusesAll([await server.once(alterMethod)]),
     },
     {
       id: 'headers/name',
@@ -54,7 +54,7 @@ export const mirroredHeaders = section(
       title: 'A request is refused if `Mcp-Name` is missing or differs from the name or URI in it',
       expected: 'A refusal',
       fix: 'For tools/call, prompts/get and resources/read, compare Mcp-Name with params.name or params.uri.',
-      probe: async (visit) => refusesAll(await visit.once(spoilName)),
+      probe: async (server) => refusesAll(await server.once(alterName)),
     },
     {
       id: 'headers/params',
@@ -64,7 +64,7 @@ export const mirroredHeaders = section(
       title: 'A call is refused if an `Mcp-Param-*` header is missing, malformed or differs from its argument',
       expected: 'A refusal',
       fix: 'Compare each x-mcp-header argument with its Mcp-Param-* header before the tool runs.',
-      probe: async (visit) => refusesAll(required(await visit.once(spoilParams))),
+      probe: async (server) => refusesAll(required(await server.once(alterParams))),
     },
     {
       id: 'headers/mismatch-error',
@@ -73,13 +73,14 @@ export const mirroredHeaders = section(
       title: 'A refusal for its headers is HTTP 400 with the error -32020',
       expected: 'HTTP 400 and the error -32020',
       fix: 'Use the status 400 and the code -32020 for every header that is missing or does not match.',
-      async probe(visit) {
-        const trials = [await visit.once(spoilVersion), await visit.once(spoilMethod), ...(await named(visit))];
-        const findings = trials.flatMap(({ control, spoiled }) =>
-          spoiled
+      async probe(server) {
+        const trials = [await server.once(alterVersion), await server.once(alterMethod), ...(await named(server))];
+        const findings = trials.flatMap(({ control, altered }) =>
+          altered
             .filter(([, exchange]) => isRefused(exchange, control))
             .map(([what, exchange]) => {
-              const coded = exchange.code === -32020 || (exchange.answer !== undefined && exchange.code === undefined);
+              const coded =
+                exchange.code === -32020 || (exchange.response !== undefined && exchange.code === undefined);
               return expect(exchange.status === 400 && coded, what, exchange);
             }),
         );
@@ -94,8 +95,8 @@ export const mirroredHeaders = section(
       title: 'A header value in base64 is decoded before it is compared',
       expected: 'The same outcome as with the plain value',
       fix: 'Decode values of the form =?base64?…?= before comparing them with the body.',
-      async probe(visit) {
-        const trials = await named(visit);
+      async probe(server) {
+        const trials = await named(server);
         if (trials.length === 0) notApplicable(NOTHING_NAMED);
         return worst(
           trials.map(({ control, encoded }) => expect(!isRefused(encoded!, control), 'An encoded value', encoded!)),
@@ -110,10 +111,10 @@ export const mirroredHeaders = section(
       title: 'Header names are read in any case',
       expected: 'A result',
       fix: 'Look headers up by their lower-case names.',
-      async probe(visit) {
-        await visit.control();
-        const headers = { 'MCP-PROTOCOL-VERSION': visit.revision, 'mCP-mETHOD': visit.harmless };
-        const request = await visit.ask(visit.harmless, undefined, { headers });
+      async probe(server) {
+        await server.control();
+        const headers = { 'MCP-PROTOCOL-VERSION': server.revision, 'mCP-mETHOD': server.safeMethod };
+        const request = await server.ask(server.safeMethod, undefined, { headers });
         return expect(request.result !== undefined, 'A request with header names in another case', request);
       },
     },
@@ -125,8 +126,8 @@ const NOTHING_NAMED = 'The server offers no tools, prompts or resources.';
 function refusesAll(trials: Trial[]): Finding {
   if (trials.length === 0) notApplicable(NOTHING_NAMED);
   return worst(
-    trials.flatMap(({ control, spoiled }) =>
-      spoiled.map(([what, each]) => expect(isRefused(each, control), what, each)),
+    trials.flatMap(({ control, altered }) =>
+      altered.map(([what, each]) => expect(isRefused(each, control), what, each)),
     ),
   );
 }
@@ -143,60 +144,60 @@ function required(trials: Trial[]): Trial[] {
     : notApplicable('No call has an x-mcp-header argument. Name one that does with --call.');
 }
 
-async function named(visit: Visit): Promise<Trial[]> {
-  return [...(await visit.once(spoilName)), ...(await visit.once(spoilParams))];
+async function named(server: ServerAtRevision): Promise<Trial[]> {
+  return [...(await server.once(alterName)), ...(await server.once(alterParams))];
 }
 
-async function spoilVersion(visit: Visit): Promise<Trial> {
+async function alterVersion(server: ServerAtRevision): Promise<Trial> {
   const ask = (version: string | undefined, meta?: Json): Promise<Exchange> =>
-    visit.ask(visit.harmless, undefined, { headers: { 'mcp-protocol-version': version }, meta });
-  const trial: Trial = { control: await visit.control(), spoiled: [] };
+    server.ask(server.safeMethod, undefined, { headers: { 'mcp-protocol-version': version }, meta });
+  const trial: Trial = { control: await server.control(), altered: [] };
   // Two versions can differ only if one is not the server's, so -32022 is a fair answer to that one as well.
-  const attempts: Trial['spoiled'] = [
+  const attempts: Trial['altered'] = [
     ['A header with an older version', await ask(NEWEST_LEGACY)],
-    ['A body with another version', await ask(visit.revision, { [META.version]: '2999-01-01' })],
+    ['A body with another version', await ask(server.revision, { [META.version]: '2999-01-01' })],
   ];
-  trial.spoiled.push(...attempts.filter(([, { code }]) => code !== -32022));
+  trial.altered.push(...attempts.filter(([, { code }]) => code !== -32022));
   const bare = await ask(undefined);
   // A server with revisions from before the header may take this for one of those, and one with any legacy revision
   // may refuse it in that era's way.
-  const { result: old } = await visit.subject.offer('2025-03-26');
+  const { result: old } = await server.target.initializeAt('2025-03-26');
   const predatesHeader = old !== undefined && !since('2025-06-18').includes(old.protocolVersion as Revision);
-  if (bare.result ? !predatesHeader : !visit.hasLegacy())
-    trial.spoiled.push(['A request with no version header', bare]);
+  if (bare.result ? !predatesHeader : !server.hasLegacy())
+    trial.altered.push(['A request with no version header', bare]);
   return trial;
 }
 
-async function spoilMethod(visit: Visit): Promise<Trial> {
-  const { harmless } = visit;
+async function alterMethod(server: ServerAtRevision): Promise<Trial> {
+  const { safeMethod } = server;
   const ask = (method: string | undefined): Promise<Exchange> =>
-    visit.ask(harmless, undefined, { headers: { 'mcp-method': method } });
+    server.ask(safeMethod, undefined, { headers: { 'mcp-method': method } });
   return {
-    control: await visit.control(),
-    spoiled: [
+    control: await server.control(),
+    altered: [
       ['A request with no Mcp-Method', await ask(undefined)],
-      ['Another method in Mcp-Method', await ask(harmless === 'tools/list' ? 'prompts/list' : 'tools/list')],
-      ['The method in upper case', await ask(harmless.toUpperCase())],
+      ['Another method in Mcp-Method', await ask(safeMethod === 'tools/list' ? 'prompts/list' : 'tools/list')],
+      ['The method in upper case', await ask(safeMethod.toUpperCase())],
     ],
   };
 }
 
-async function spoilName(visit: Visit): Promise<Trial[]> {
-  const [resource, prompt] = [visit.items('resources')[0], visit.items('prompts')[0]];
+async function alterName(server: ServerAtRevision): Promise<Trial[]> {
+  const [resource, prompt] = [server.items('resources')[0], server.items('prompts')[0]];
   const requests: [method: string, params: Json, name: unknown][] = [];
   if (resource) requests.push(['resources/read', { uri: resource.uri }, resource.uri]);
   if (prompt) requests.push(['prompts/get', promptParams(prompt), prompt.name]);
-  if (visit.items('tools').length > 0) requests.push(['tools/call', { name: ABSENT, arguments: {} }, ABSENT]);
+  if (server.items('tools').length > 0) requests.push(['tools/call', { name: ABSENT, arguments: {} }, ABSENT]);
 
   const trials: Trial[] = [];
   for (const [method, params, name] of requests) {
     if (typeof name !== 'string') continue;
-    const ask = (headers: Headers): Promise<Exchange> => visit.ask(method, params, { headers });
+    const ask = (headers: Headers): Promise<Exchange> => server.ask(method, params, { headers });
     const control = await ask({});
     if (control.code === -32020) continue;
     trials.push({
       control,
-      spoiled: [
+      altered: [
         [`${method} with no Mcp-Name`, await ask({ 'mcp-name': undefined })],
         [`${method} with another name in Mcp-Name`, await ask({ 'mcp-name': `${ABSENT}-2` })],
       ],
@@ -206,16 +207,16 @@ async function spoilName(visit: Visit): Promise<Trial[]> {
   return trials;
 }
 
-async function spoilParams(visit: Visit): Promise<Trial[]> {
-  const call = visit.subject.options.calls?.find((each) => mirroredArguments(visit, each).length > 0);
+async function alterParams(server: ServerAtRevision): Promise<Trial[]> {
+  const call = server.target.options.calls?.find((each) => mirroredArguments(server, each).length > 0);
   if (!call) return [];
-  const [header, value] = mirroredArguments(visit, call)[0]!;
+  const [header, value] = mirroredArguments(server, call)[0]!;
   const ask = async (headers: Headers): Promise<Exchange> =>
-    heard(await callTool(visit, await visit.session(), call, { headers, unusual: true }));
+    requireReply(await callTool(server, await server.connection(), call, { headers, unusual: true }));
   return [
     {
       control: await ask({}),
-      spoiled: [
+      altered: [
         [`A call with no ${header}`, await ask({ [header]: undefined })],
         [`Another value in ${header}`, await ask({ [header]: inBase64(`1${value}`) })],
         [`Broken base64 in ${header}`, await ask({ [header]: '=?base64?***?=' })],

@@ -9,8 +9,8 @@ import { broken, doubtful, expect, held, inconclusive, worst } from '../finding.
 import type { Finding } from '../finding.ts';
 import { LEGACY, since } from '../revisions.ts';
 import { section, STREAMABLE } from '../rule.ts';
-import type { Visit } from '../visit.ts';
-import { STREAM_MS } from '../tour.ts';
+import type { ServerAtRevision } from '../server-at-revision.ts';
+import { STREAM_MS } from '../ordinary-use.ts';
 
 interface Attempt {
   origin: string;
@@ -18,7 +18,7 @@ interface Attempt {
 }
 
 const RULE = {
-  stage: 'apart',
+  stage: 'separate',
   title: 'A request from a foreign `Origin` is refused',
   expected: 'An HTTP error, such as 403',
   fix: 'Compare the whole Origin header with an allow-list on every request, and answer 403 to any other.',
@@ -32,14 +32,14 @@ export const origin = section(
     {
       id: 'http/origin-status',
       level: 'MUST',
-      stage: 'apart',
+      stage: 'separate',
       transports: STREAMABLE,
       revisions: since('2025-11-25'),
       title: 'A foreign `Origin` is refused with HTTP 403',
       expected: 'HTTP 403',
       fix: 'Use the status 403 for an Origin that is not allowed.',
-      async probe(visit) {
-        const refused = (await visit.once(comeFromElsewhere)).filter(
+      async probe(server) {
+        const refused = (await server.once(sendForeignOrigins)).filter(
           ({ exchange }) => isRefused(exchange) && exchange.verb === 'POST',
         );
         if (refused.length === 0) inconclusive('No foreign Origin was refused.');
@@ -65,8 +65,8 @@ export const origin = section(
   ],
 );
 
-async function refusesForeignOrigins(visit: Visit): Promise<Finding> {
-  const attempts = await visit.once(comeFromElsewhere);
+async function refusesForeignOrigins(server: ServerAtRevision): Promise<Finding> {
+  const attempts = await server.once(sendForeignOrigins);
   const served = attempts.find(({ exchange }) => exchange.succeeded || exchange.status === 101);
   if (!served) {
     const refused = attempts.find(({ exchange }) => isRefused(exchange));
@@ -74,7 +74,7 @@ async function refusesForeignOrigins(visit: Visit): Promise<Finding> {
   }
   const actual = `A ${served.exchange.verb} from ${served.origin} got HTTP ${served.exchange.status}.`;
   // A public server may count every origin as valid. On loopback that is the very hole that the rule is there to close.
-  if (isLoopback(visit.subject.url!)) return broken(actual, served.exchange);
+  if (isLoopback(server.target.url!)) return broken(actual, served.exchange);
   return doubtful(`${actual} That is right only if the server is meant for every web page.`, served.exchange);
 }
 
@@ -82,31 +82,33 @@ function isRefused({ status = 0 }: Exchange): boolean {
   return status >= 400 && ![401, 429, 502, 503, 504].includes(status);
 }
 
-async function comeFromElsewhere(visit: Visit): Promise<Attempt[]> {
-  const { transport, url } = visit.subject;
+async function sendForeignOrigins(server: ServerAtRevision): Promise<Attempt[]> {
+  const { transport, url } = server.target;
   const foreign = 'https://mcpwire-check.invalid';
   // This one gets past a comparison of prefixes.
   const lookalike = `http://${url!.hostname.startsWith('[') ? 'localhost' : url!.hostname}.mcpwire-check.invalid`;
   const attempts: Attempt[] = [];
   for (const from of [foreign, lookalike]) {
-    const session = await visit.connect({ origin: from });
-    const opening = session.modern ? await session.settle(session.start()) : await session.initialize();
+    const connection = await server.connect({ origin: from });
+    const opening = connection.modern
+      ? await connection.awaitResponse(connection.start())
+      : await connection.initialize();
     // A channel that opens and then serves nothing has refused in its own way.
     if (transport === 'streamable-http' || !opening.result) {
-      const refusedLate = transport === 'websocket' && session.driver.opening!.status === 101;
-      if (!refusedLate) attempts.push({ origin: from, exchange: session.door });
+      const refusedLate = transport === 'websocket' && connection.driver.opening!.status === 101;
+      if (!refusedLate) attempts.push({ origin: from, exchange: connection.firstExchange });
     } else {
-      attempts.push({ origin: from, exchange: session.driver.opening! });
+      attempts.push({ origin: from, exchange: connection.driver.opening! });
     }
-    await session.close();
+    await connection.close();
   }
-  if (transport === 'websocket' || visit.modern) return attempts;
+  if (transport === 'websocket' || server.modern) return attempts;
 
   // The rule holds for every request, not only the one that opens a session.
-  const session = await visit.open();
+  const connection = await server.open();
   const headers = { origin: foreign };
-  attempts.push({ origin: foreign, exchange: await session.request('ping', undefined, { headers, unusual: true }) });
+  attempts.push({ origin: foreign, exchange: await connection.request('ping', undefined, { headers, unusual: true }) });
   if (transport === 'streamable-http')
-    attempts.push({ origin: foreign, exchange: await session.fetch('GET', headers, STREAM_MS) });
+    attempts.push({ origin: foreign, exchange: await connection.fetch('GET', headers, STREAM_MS) });
   return attempts;
 }

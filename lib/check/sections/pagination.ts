@@ -1,10 +1,10 @@
 /** Pagination, and the Caching hints (2026-07-28) that go with lists. */
-import { broken, doubtful, every, expect, expectCode, heard, held, notApplicable, worst } from '../finding.ts';
+import { broken, doubtful, every, expect, expectCode, requireReply, held, notApplicable, worst } from '../finding.ts';
 import { at, objectsIn, show } from '../json.ts';
 import { MODERN } from '../revisions.ts';
 import { section } from '../rule.ts';
-import { ABSENT, LISTS } from '../visit.ts';
-import type { Listing, Visit } from '../visit.ts';
+import { ABSENT, LISTS } from '../server-at-revision.ts';
+import type { Listing, ServerAtRevision } from '../server-at-revision.ts';
 
 const LIST_METHODS = Object.values(LISTS).map(({ method }) => method);
 const CACHEABLE = ['server/discover', ...LIST_METHODS, 'resources/read'];
@@ -31,10 +31,10 @@ export const pagination = section({ spec: 'server/utilities/pagination#implement
     title: 'A cursor that the server gave leads to the next page',
     expected: 'A result',
     fix: 'Accept the cursors that you give out, and give none on the last page.',
-    judge: (_traffic, visit) =>
+    judge: (_traffic, server) =>
       worst(
-        paged(visit).flatMap(({ pages }) =>
-          pages.slice(1).map((page) => expect(heard(page).error === undefined, 'Its own cursor', page)),
+        paged(server).flatMap(({ pages }) =>
+          pages.slice(1).map((page) => expect(requireReply(page).error === undefined, 'Its own cursor', page)),
         ),
       ),
   },
@@ -44,9 +44,9 @@ export const pagination = section({ spec: 'server/utilities/pagination#implement
     title: 'Paging moves on: no cursor and no entry comes twice',
     expected: 'New entries and a new cursor on each page',
     fix: 'Start each page after the cursor, and leave out nextCursor on the last.',
-    judge: (_traffic, visit) =>
+    judge: (_traffic, server) =>
       worst(
-        paged(visit).map(({ name, pages }) => {
+        paged(server).map(({ name, pages }) => {
           const seen = new Set<string>();
           for (const page of pages) {
             const cursor = page.result?.nextCursor;
@@ -63,18 +63,18 @@ export const pagination = section({ spec: 'server/utilities/pagination#implement
   {
     id: 'pagination/invalid-cursor',
     level: 'SHOULD',
-    stage: 'hazard',
+    stage: 'risky',
     oncePerEra: true,
     spec: 'server/utilities/pagination#error-handling',
     title: 'A cursor that the server never gave gets -32602',
     expected: 'The error -32602',
     fix: 'Answer -32602 (Invalid params) for a cursor that you do not know, even if you never page.',
-    async probe(visit) {
+    async probe(server) {
       const findings = [];
-      for (const { name } of [...visit.listings.values()].filter(({ pages }) => pages[0]?.result)) {
+      for (const { name } of [...server.listings.values()].filter(({ pages }) => pages[0]?.result)) {
         const { method } = LISTS[name];
         findings.push(
-          expectCode(-32602, `${method} with a made-up cursor`, await visit.ask(method, { cursor: ABSENT })),
+          expectCode(-32602, `${method} with a made-up cursor`, await server.ask(method, { cursor: ABSENT })),
         );
       }
       return findings.length > 0 ? worst(findings) : notApplicable(NO_LISTS);
@@ -105,9 +105,9 @@ export const caching = section({ spec: 'server/utilities/caching#cacheable-resul
     title: 'All pages of a list have the same `cacheScope`',
     expected: 'One cacheScope',
     fix: 'Decide the scope for the whole list, not for each page.',
-    judge: (_traffic, visit) =>
+    judge: (_traffic, server) =>
       worst(
-        paged(visit).map(({ pages }) => {
+        paged(server).map(({ pages }) => {
           const [open, closed] = ['public', 'private'].map((scope) =>
             pages.find(({ result }) => at(result, 'cacheScope') === scope),
           );
@@ -117,7 +117,7 @@ export const caching = section({ spec: 'server/utilities/caching#cacheable-resul
   },
 ]);
 
-function paged({ listings }: Visit): Listing[] {
+function paged({ listings }: ServerAtRevision): Listing[] {
   const found = [...listings.values()].filter(({ pages }) => pages.length > 1);
   return found.length > 0 ? found : notApplicable('No list has more than one page.');
 }

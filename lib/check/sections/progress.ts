@@ -4,10 +4,10 @@ import { broken, every, held, inconclusive, notApplicable } from '../finding.ts'
 import { at, show } from '../json.ts';
 import { CHANNELS, section } from '../rule.ts';
 import { cancelledParams, conform, progressParams } from '../schema.ts';
-import { startCall } from '../tour.ts';
+import { startCall } from '../ordinary-use.ts';
 import { metaOf } from '../traffic.ts';
 import type { Traffic } from '../traffic.ts';
-import { ABSENT } from '../visit.ts';
+import { ABSENT } from '../server-at-revision.ts';
 import { NO_MESSAGES } from './messages.ts';
 import { QUIET_MS } from './requests.ts';
 
@@ -75,13 +75,13 @@ export const progress = section(
       fix: 'Stop the timer, and wait for the last report, before answering.',
       judge: (traffic) =>
         every(traffic.notifications(PROGRESS), NO_PROGRESS, (report) => {
-          const answer = requestOf(report, traffic)?.answer;
-          if (!answer || at(answer.json, 'result', 'task') || report.frame.entry.order < answer.frame.entry.order)
+          const response = requestOf(report, traffic)?.response;
+          if (!response || at(response.json, 'result', 'task') || report.frame.entry.order < response.frame.entry.order)
             return undefined;
           const overtaken =
-            report.frame.carrier !== answer.frame.carrier &&
-            report.frame.entry.time - answer.frame.entry.time < OVERTAKING_MS;
-          return !overtaken && broken('Progress came after the response.', answer, report);
+            report.frame.carrier !== response.frame.carrier &&
+            report.frame.entry.time - response.frame.entry.time < OVERTAKING_MS;
+          return !overtaken && broken('Progress came after the response.', response, report);
         }),
     },
   ],
@@ -99,7 +99,7 @@ export const cancellation = section(
       judge: (traffic, { modern, revision }) =>
         every(traffic.messages, NO_MESSAGES, (message) => {
           if (message.json.method !== CANCELLED) return undefined;
-          const { exchanges, messages } = traffic.sessionOf(message).recorder;
+          const { exchanges, messages } = traffic.connectionOf(message).recorder;
           const id = at(message.json, 'params', 'requestId');
           const cancellable = modern
             ? exchanges.filter(({ method }) => method === 'subscriptions/listen').flatMap(({ ids }) => ids)
@@ -113,20 +113,20 @@ export const cancellation = section(
     {
       id: 'cancellation/unknown-ignored',
       level: 'SHOULD',
-      stage: 'hazard',
+      stage: 'risky',
       oncePerEra: true,
       spec: ['basic/utilities/cancellation#error-handling', 'basic/patterns/cancellation#error-handling'],
       title: 'Cancelling a request that is unknown or finished does no harm',
       expected: 'The next request is served',
       fix: 'Ignore a cancellation whose request you do not know.',
-      async probe(visit) {
-        if (visit.modern && visit.subject.transport === 'streamable-http')
+      async probe(server) {
+        if (server.modern && server.target.transport === 'streamable-http')
           notApplicable('HTTP cancels by closing the stream.');
-        const session = await visit.session();
-        const finished = await visit.ask(visit.harmless);
+        const connection = await server.connection();
+        const finished = await server.ask(server.safeMethod);
         return held(
-          await session.notify(CANCELLED, { requestId: ABSENT }),
-          await session.notify(CANCELLED, { requestId: finished.ids[0] }),
+          await connection.notify(CANCELLED, { requestId: ABSENT }),
+          await connection.notify(CANCELLED, { requestId: finished.ids[0] }),
         );
       },
     },
@@ -138,29 +138,30 @@ export const cancellation = section(
       title: 'A cancelled call sends nothing more',
       expected: 'No further progress, and no response',
       fix: 'Pass the cancellation on to the tool, and drop whatever it still returns.',
-      async probe(visit) {
-        const session = await visit.session();
-        const slow = session.recorder.exchanges.find(
+      async probe(server) {
+        const connection = await server.connection();
+        const slow = connection.recorder.exchanges.find(
           (each) => each.method === 'tools/call' && !each.unusual && durationOf(each) >= CANCELLABLE_MS,
         );
-        const call = visit.subject.options.calls?.find(({ name }) => name === at(slow?.sent, 'params', 'name'));
+        const call = server.target.options.calls?.find(({ name }) => name === at(slow?.sent, 'params', 'name'));
         if (!slow || !call) notApplicable('No call lasted long enough to cancel. Name a slow tool with --call.');
 
-        const progressToken = `progress-${visit.subject.nextId()}`;
-        const request = startCall(visit, session, call, { meta: { progressToken }, unusual: true });
-        await session.barrier();
-        const cancel = await session.notify(CANCELLED, { requestId: request.ids[0] });
+        const progressToken = `progress-${server.target.nextId()}`;
+        const request = startCall(server, connection, call, { meta: { progressToken }, unusual: true });
+        await connection.roundTrip();
+        const cancel = await connection.notify(CANCELLED, { requestId: request.ids[0] });
         // `notify` ends with a barrier, so by its answer the cancellation has been read.
         const read =
-          session.recorder.exchanges.findLast(({ kind }) => kind === 'request')?.answer?.frame.entry.order ?? Infinity;
-        if (request.answer && request.answer.frame.entry.order < read) {
+          connection.recorder.exchanges.findLast(({ kind }) => kind === 'request')?.response?.frame.entry.order ??
+          Infinity;
+        if (request.response && request.response.frame.entry.order < read) {
           inconclusive('The call was over before its cancellation could have been read.', request, cancel);
         }
         const late = (): Message | undefined =>
-          session.recorder.messages.find(
+          connection.recorder.messages.find(
             (each) => each.frame.entry.order > read && (each.exchange === request || tokenOf(each) === progressToken),
           );
-        await session.recorder.until(late, Math.min(durationOf(slow) + QUIET_MS, visit.subject.timeoutMs));
+        await connection.recorder.until(late, Math.min(durationOf(slow) + QUIET_MS, server.target.timeoutMs));
         return late() ? broken('The call went on.', request, cancel, late()) : held(request, cancel);
       },
     },
@@ -173,10 +174,10 @@ function tokenOf({ json }: Message): unknown {
 
 function requestOf(report: Message, traffic: Traffic): Exchange | undefined {
   const token = tokenOf(report);
-  const { exchanges } = traffic.sessionOf(report).recorder;
+  const { exchanges } = traffic.connectionOf(report).recorder;
   return token === undefined ? undefined : exchanges.find(({ sent }) => metaOf(sent, 'progressToken') === token);
 }
 
-function durationOf({ start, answer }: Exchange): number {
-  return (answer?.frame.entry.time ?? start.time) - start.time;
+function durationOf({ start, response }: Exchange): number {
+  return (response?.frame.entry.time ?? start.time) - start.time;
 }

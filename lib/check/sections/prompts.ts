@@ -1,10 +1,10 @@
 /** Prompts, and Completion of their arguments. */
-import { every, expect, expectCode, heard, notApplicable } from '../finding.ts';
+import { every, expect, expectCode, requireReply, notApplicable } from '../finding.ts';
 import { at, objectsIn } from '../json.ts';
 import { since } from '../revisions.ts';
 import { section } from '../rule.ts';
 import { completeResult, conform, promptList, promptResult } from '../schema.ts';
-import { ABSENT } from '../visit.ts';
+import { ABSENT } from '../server-at-revision.ts';
 
 const MAX_COMPLETIONS = 100;
 const NO_COMPLETIONS = 'The server completed nothing.';
@@ -37,9 +37,9 @@ export const prompts = section({ spec: 'server/prompts#error-handling' }, [
     title: 'A prompt that does not exist gets -32602',
     expected: 'The error -32602',
     fix: 'Answer -32602 (Invalid params) for an unknown name.',
-    async probe(visit) {
-      visit.require('prompts');
-      return expectCode(-32602, 'An unknown prompt', await visit.ask('prompts/get', { name: ABSENT }));
+    async probe(server) {
+      server.require('prompts');
+      return expectCode(-32602, 'An unknown prompt', await server.ask('prompts/get', { name: ABSENT }));
     },
   },
   {
@@ -49,12 +49,12 @@ export const prompts = section({ spec: 'server/prompts#error-handling' }, [
     title: 'A prompt without a required argument gets -32602',
     expected: 'The error -32602',
     fix: 'Check the required arguments first, and answer -32602 (Invalid params).',
-    async probe(visit) {
-      const prompt = visit
+    async probe(server) {
+      const prompt = server
         .items('prompts')
         .find((each) => objectsIn(each.arguments).some(({ required }) => required === true));
       if (!prompt) notApplicable('No prompt has a required argument.');
-      const request = await visit.ask('prompts/get', { name: prompt.name, arguments: {} });
+      const request = await server.ask('prompts/get', { name: prompt.name, arguments: {} });
       return expectCode(-32602, 'A prompt without its argument', request);
     },
   },
@@ -69,11 +69,11 @@ export const completion = section({ spec: 'server/utilities/completion#completer
     title: 'A server that declares completions implements `completion/complete`',
     expected: 'A result',
     fix: 'Implement completion/complete, or do not declare completions.',
-    judge({ exchanges }, visit) {
-      visit.require('completions');
+    judge({ exchanges }, server) {
+      server.require('completions');
       const request = exchanges.find(({ method }) => method === 'completion/complete');
       if (!request) notApplicable('The server has no argument to complete.');
-      return expect(heard(request).code !== -32601, 'completion/complete', request);
+      return expect(requireReply(request).code !== -32601, 'completion/complete', request);
     },
   },
   {
@@ -106,10 +106,10 @@ export const completion = section({ spec: 'server/utilities/completion#completer
     title: 'Completing for a prompt that does not exist gets -32602',
     expected: 'The error -32602',
     fix: 'Answer -32602 (Invalid params) for an unknown name.',
-    async probe(visit) {
-      visit.require('completions');
+    async probe(server) {
+      server.require('completions');
       const params = { ref: { type: 'ref/prompt', name: ABSENT }, argument: { name: 'name', value: '' } };
-      const request = await visit.ask('completion/complete', params);
+      const request = await server.ask('completion/complete', params);
       if (request.code === -32601) notApplicable(NO_COMPLETIONS);
       return expectCode(-32602, 'An unknown prompt', request);
     },

@@ -4,21 +4,21 @@
  * A client must not send what is malformed, so how a server takes it is never more than a warning.
  */
 import type { Exchange } from '../drivers/exchange.ts';
-import { broken, expect, expectCode, heard, held, inconclusive, notApplicable, worst } from '../finding.ts';
+import { broken, expect, expectCode, requireReply, held, inconclusive, notApplicable, worst } from '../finding.ts';
 import type { Finding } from '../finding.ts';
 import { show } from '../json.ts';
 import { between, LEGACY, since } from '../revisions.ts';
 import { section } from '../rule.ts';
-import { UNCOMMON_IDS } from '../tour.ts';
-import { ABSENT } from '../visit.ts';
-import type { Visit } from '../visit.ts';
+import { UNCOMMON_IDS } from '../ordinary-use.ts';
+import { ABSENT } from '../server-at-revision.ts';
+import type { ServerAtRevision } from '../server-at-revision.ts';
 
 /** How long silence must last after a barrier, to count for a warning and for a failure. */
 export const QUIET_MS = 400;
 const LONG_QUIET_MS = 2500;
 
-export async function callUnknownMethod(visit: Visit): Promise<Exchange> {
-  return (await visit.session()).request(`mcpwire/${ABSENT}`, {}, { unusual: true });
+export async function callUnknownMethod(server: ServerAtRevision): Promise<Exchange> {
+  return (await server.connection()).request(`mcpwire/${ABSENT}`, {}, { unusual: true });
 }
 
 export const requests = section({ spec: 'https://www.jsonrpc.org/specification#error_object' }, [
@@ -29,15 +29,15 @@ export const requests = section({ spec: 'https://www.jsonrpc.org/specification#e
     title: 'Any string or integer serves as the id of a request, 0 and "" included',
     expected: 'The same outcome as under any other id',
     fix: 'Tell a request from a notification by whether it has an id member, not by whether the id is truthy.',
-    judge: ({ exchanges }, { harmless }) => {
-      const served = exchanges.some(({ method, result }) => method === harmless && result);
+    judge: ({ exchanges }, { safeMethod }) => {
+      const served = exchanges.some(({ method, result }) => method === safeMethod && result);
       const tried = exchanges.filter(({ ids, unsent }) => !unsent && UNCOMMON_IDS.includes(ids[0] as string));
-      if (!served || tried.length === 0 || tried.some(({ withheld }) => withheld)) {
+      if (!served || tried.length === 0 || tried.some(({ blocked }) => blocked)) {
         inconclusive('No request is known to be served under an ordinary id.');
       }
       return worst(
         tried.map((each) =>
-          expect(each.answer !== undefined && each.error === undefined, `The id ${show(each.ids[0])}`, each),
+          expect(each.response !== undefined && each.error === undefined, `The id ${show(each.ids[0])}`, each),
         ),
       );
     },
@@ -45,13 +45,13 @@ export const requests = section({ spec: 'https://www.jsonrpc.org/specification#e
   {
     id: 'jsonrpc/unknown-method',
     level: 'MUST',
-    stage: 'hazard',
+    stage: 'risky',
     title: 'A request for an unknown method gets an error',
     expected: 'An error response',
     fix: 'Give the dispatcher a default branch that answers -32601.',
-    async probe(visit) {
-      const call = await visit.once(callUnknownMethod);
-      if (call.withheld || call.unsent) heard(call);
+    async probe(server) {
+      const call = await server.once(callUnknownMethod);
+      if (call.blocked || call.unsent) requireReply(call);
       // Over HTTP, an error status is a refusal too. The check on the code says that it should have had a body.
       const refused =
         call.error !== undefined || (call.status !== undefined && call.status >= 400 && call.status < 500);
@@ -61,31 +61,31 @@ export const requests = section({ spec: 'https://www.jsonrpc.org/specification#e
   {
     id: 'jsonrpc/unknown-method-code',
     level: 'SHOULD',
-    stage: 'hazard',
+    stage: 'risky',
     title: 'The error for an unknown method is -32601',
     expected: 'The error -32601',
     fix: 'Answer -32601 (Method not found) before validating params.',
-    async probe(visit) {
-      const call = heard(await visit.once(callUnknownMethod));
-      if (visit.modern && visit.subject.transport === 'streamable-http') notApplicable('See http/unknown-method.');
-      if (call.answer && call.error === undefined) inconclusive('The request was not refused.', call);
+    async probe(server) {
+      const call = requireReply(await server.once(callUnknownMethod));
+      if (server.modern && server.target.transport === 'streamable-http') notApplicable('See http/unknown-method.');
+      if (call.response && call.error === undefined) inconclusive('The request was not refused.', call);
       return expectCode(-32601, 'An unknown method', call);
     },
   },
   {
     id: 'jsonrpc/unknown-notification',
     level: 'SHOULD',
-    stage: 'hazard',
+    stage: 'risky',
     oncePerEra: true,
     spec: 'basic#notifications',
     title: 'A server goes on after a notification that it does not know',
     expected: 'The next request is served',
     fix: 'Ignore notifications with an unknown method.',
-    async probe(visit) {
-      const session = await visit.session();
-      const params = session.build('').params;
+    async probe(server) {
+      const connection = await server.connection();
+      const params = connection.build('').params;
       return held(
-        await session.provoke(
+        await connection.sendAndWatch(
           'notification',
           { jsonrpc: '2.0', method: `notifications/${ABSENT}`, params },
           QUIET_MS / 2,
@@ -96,16 +96,16 @@ export const requests = section({ spec: 'https://www.jsonrpc.org/specification#e
   {
     id: 'jsonrpc/batch',
     level: 'MUST',
-    stage: 'hazard',
+    stage: 'risky',
     revisions: between('2025-03-26', '2025-03-26'),
     spec: 'basic#batching',
     title: 'Each request in a batch is answered',
     expected: 'A response for each of the two requests',
     fix: 'Accept an array of messages, or answer initialize with another revision than 2025-03-26.',
-    async probe(visit) {
-      const batch = await sendBatch(visit, LONG_QUIET_MS);
-      if (batch.withheld || batch.unsent) heard(batch);
-      const served = batch.answers.filter(({ json }) => 'result' in json || batch.ids.includes(json.id));
+    async probe(server) {
+      const batch = await sendBatch(server, LONG_QUIET_MS);
+      if (batch.blocked || batch.unsent) requireReply(batch);
+      const served = batch.responses.filter(({ json }) => 'result' in json || batch.ids.includes(json.id));
       if (served.length >= batch.ids.length) return held(batch);
       return broken(
         served.length === 0 ? `The batch got ${batch.outcome}` : 'One of two requests was answered.',
@@ -116,73 +116,75 @@ export const requests = section({ spec: 'https://www.jsonrpc.org/specification#e
   {
     id: 'jsonrpc/batch-refused',
     level: 'SHOULD',
-    stage: 'hazard',
+    stage: 'risky',
     oncePerEra: true,
     revisions: since('2025-06-18'),
     spec: '2025-06-18/changelog#major-changes',
     title: 'A batch is not served, in the revisions that dropped batches',
     expected: 'No result',
     fix: 'Answer an array with -32600 unless the session is at 2025-03-26.',
-    async probe(visit) {
-      const batch = await sendBatch(visit, QUIET_MS);
-      return batch.answers.some(({ json }) => 'result' in json) ? broken('The batch was served.', batch) : held(batch);
+    async probe(server) {
+      const batch = await sendBatch(server, QUIET_MS);
+      return batch.responses.some(({ json }) => 'result' in json)
+        ? broken('The batch was served.', batch)
+        : held(batch);
     },
   },
   {
     id: 'jsonrpc/invalid-params',
     level: 'SHOULD',
-    stage: 'hazard',
+    stage: 'risky',
     oncePerEra: true,
     title: 'A request whose params do not fit its method gets -32602',
     expected: 'The error -32602',
     fix: 'Validate params before the handler runs, and answer -32602 (Invalid params).',
-    async probe(visit) {
+    async probe(server) {
       const name = (['prompts', 'resources', 'tools'] as const).find(
-        (list) => visit.listings.get(list)?.pages[0]?.result,
+        (list) => server.listings.get(list)?.pages[0]?.result,
       );
       if (!name) notApplicable('The server offers no method that needs params.');
       const [method, params] = (
         {
           prompts: ['prompts/get', { name: ABSENT, arguments: 7 }],
-          resources: ['resources/read', visit.modern ? { uri: ABSENT, requestState: 7 } : { uri: 7 }],
+          resources: ['resources/read', server.modern ? { uri: ABSENT, requestState: 7 } : { uri: 7 }],
           tools: ['tools/call', { name: ABSENT, arguments: 7 }],
         } as const
       )[name];
-      const call = await visit.ask(method, params);
+      const call = await server.ask(method, params);
       return call.code === -32600 ? held(call) : expectCode(-32602, `A malformed ${method}`, call);
     },
   },
   {
     id: 'jsonrpc/parse-error',
     level: 'SHOULD',
-    stage: 'hazard',
+    stage: 'risky',
     oncePerEra: true,
     title: 'Text that is not JSON gets -32700',
     expected: 'The error -32700',
     fix: 'Catch the parse error, answer -32700, and go on reading.',
-    probe: (visit) => refuses(visit, 'Broken JSON', '{"jsonrpc":"2.0","method":', [-32700]),
+    probe: (server) => refuses(server, 'Broken JSON', '{"jsonrpc":"2.0","method":', [-32700]),
   },
   {
     id: 'jsonrpc/invalid-request',
     level: 'SHOULD',
-    stage: 'hazard',
+    stage: 'risky',
     oncePerEra: true,
     title: 'JSON that is not a valid request gets -32600',
     expected: 'The error -32600',
     fix: 'Check "jsonrpc" and the type of "method" before dispatching, and answer -32600.',
-    async probe(visit) {
-      const session = await visit.session();
+    async probe(server) {
+      const connection = await server.connection();
       return worst([
         await refuses(
-          visit,
+          server,
           'A request of JSON-RPC 1.0',
-          { ...session.build(visit.harmless), jsonrpc: '1.0' },
+          { ...connection.build(server.safeMethod), jsonrpc: '1.0' },
           [-32600],
         ),
         await refuses(
-          visit,
+          server,
           'A number for a method',
-          { ...session.build(visit.harmless), method: 7 },
+          { ...connection.build(server.safeMethod), method: 7 },
           [-32600, -32020],
         ),
       ]);
@@ -191,15 +193,19 @@ export const requests = section({ spec: 'https://www.jsonrpc.org/specification#e
   {
     id: 'jsonrpc/null-id',
     level: 'SHOULD',
-    stage: 'hazard',
+    stage: 'risky',
     oncePerEra: true,
     spec: 'basic#requests',
     title: 'A request whose id is null is not served',
     expected: 'No result',
     fix: 'Answer -32600 to a request whose id is null.',
-    async probe(visit) {
-      const session = await visit.session();
-      const sent = await session.provoke('malformed', { ...session.build(visit.harmless), id: null }, QUIET_MS);
+    async probe(server) {
+      const connection = await server.connection();
+      const sent = await connection.sendAndWatch(
+        'malformed',
+        { ...connection.build(server.safeMethod), id: null },
+        QUIET_MS,
+      );
       return expect(!sent.result && (sent.status ?? 200) < 500, 'A null id', sent);
     },
   },
@@ -212,10 +218,10 @@ export const requests = section({ spec: 'https://www.jsonrpc.org/specification#e
     title: 'A ping gets an empty result',
     expected: 'The result {}',
     fix: 'Answer ping with {}.',
-    async probe(visit) {
-      const ping = await (await visit.session()).request('ping', undefined, { unusual: true });
-      if (ping.withheld || ping.unsent) heard(ping);
-      if (!ping.result) return expect(ping.answer !== undefined && ping.error === undefined, 'ping', ping);
+    async probe(server) {
+      const ping = await (await server.connection()).request('ping', undefined, { unusual: true });
+      if (ping.blocked || ping.unsent) requireReply(ping);
+      if (!ping.result) return expect(ping.response !== undefined && ping.error === undefined, 'ping', ping);
       // Any result may have `_meta`, and a server of both eras may mark every result with its type.
       const extra = Object.keys(ping.result).filter((key) => key !== '_meta' && key !== 'resultType');
       return expect(extra.length === 0, 'ping', ping);
@@ -223,15 +229,19 @@ export const requests = section({ spec: 'https://www.jsonrpc.org/specification#e
   },
 ]);
 
-async function sendBatch(visit: Visit, quietMs: number): Promise<Exchange> {
-  const session = await visit.session();
-  return session.provoke('batch', [session.build(visit.harmless), session.build(visit.harmless)], quietMs);
+async function sendBatch(server: ServerAtRevision, quietMs: number): Promise<Exchange> {
+  const connection = await server.connection();
+  return connection.sendAndWatch(
+    'batch',
+    [connection.build(server.safeMethod), connection.build(server.safeMethod)],
+    quietMs,
+  );
 }
 
-async function refuses(visit: Visit, what: string, message: unknown, codes: number[]): Promise<Finding> {
-  const sent = await (await visit.session()).provoke('malformed', message, QUIET_MS);
-  if (sent.withheld) heard(sent);
+async function refuses(server: ServerAtRevision, what: string, message: unknown, codes: number[]): Promise<Finding> {
+  const sent = await (await server.connection()).sendAndWatch('malformed', message, QUIET_MS);
+  if (sent.blocked) requireReply(sent);
   // Both HTTP transports may refuse input by a status alone.
-  const refusedByStatus = !sent.answer && sent.status !== undefined && sent.status >= 400 && sent.status < 500;
+  const refusedByStatus = !sent.response && sent.status !== undefined && sent.status >= 400 && sent.status < 500;
   return expect(refusedByStatus || codes.includes(sent.code ?? 0), what, sent);
 }

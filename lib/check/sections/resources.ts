@@ -1,15 +1,15 @@
 /** Resources, and the content that tools and prompts share with them. */
 import type { Message } from '../drivers/exchange.ts';
-import { doubtful, every, expect, expectCode, heard, notApplicable } from '../finding.ts';
+import { doubtful, every, expect, expectCode, requireReply, notApplicable } from '../finding.ts';
 import { show } from '../json.ts';
 import { LEGACY, since } from '../revisions.ts';
 import type { Revision } from '../revisions.ts';
 import { section } from '../rule.ts';
 import { conform, readResult, resourceList, templateList, updatedParams } from '../schema.ts';
-import { PLACEHOLDER } from '../tour.ts';
+import { PLACEHOLDER } from '../ordinary-use.ts';
 import type { Part } from '../traffic.ts';
-import { ABSENT } from '../visit.ts';
-import type { Visit } from '../visit.ts';
+import { ABSENT } from '../server-at-revision.ts';
+import type { ServerAtRevision } from '../server-at-revision.ts';
 
 const SCHEME = /^[a-z][a-z\d+.-]*:/i;
 /** What RFC 3986 does not allow anywhere in a URI. Letters beyond ASCII make it an IRI, which is judged more mildly. */
@@ -79,7 +79,7 @@ export const resources = section({ spec: 'server/resources#resource' }, [
       const links = traffic.content.filter(({ value }) => value.type === 'resource_link');
       const all = [...traffic.entries('resources/list', 'resources'), ...traffic.resourceContents, ...links];
       return every(all, 'The server named no resource.', ({ value: { uri }, proof }) => {
-        if (typeof uri !== 'string' || isOurOwn(uri, proof)) return undefined;
+        if (typeof uri !== 'string' || isPlaceholder(uri, proof)) return undefined;
         if (!SCHEME.test(uri) || NOT_IN_URI.test(uri)) return `A URI is ${show(uri)}`;
         return (
           /[^\0-\x7f]/.test(uri) && doubtful(`A URI has characters that should be percent-encoded: ${show(uri)}`, proof)
@@ -91,15 +91,15 @@ export const resources = section({ spec: 'server/resources#resource' }, [
     id: 'resources/not-found',
     level: 'MUST',
     mustSince: '2026-07-28',
-    stage: 'hazard',
+    stage: 'risky',
     oncePerEra: true,
     spec: 'server/resources#error-handling',
     title: 'Reading a resource that does not exist gets -32602, or -32002 before 2026-07-28',
     expected: 'The error -32602 from 2026-07-28, and -32002 before it',
     fix: "Answer with the revision's error for a missing resource, never with empty contents.",
-    async probe(visit) {
-      visit.require('resources');
-      const read = await visit.ask('resources/read', { uri: absentUri(visit) });
+    async probe(server) {
+      server.require('resources');
+      const read = await server.ask('resources/read', { uri: absentUri(server) });
       const { contents, resultType } = read.result ?? {};
       if ((Array.isArray(contents) && contents.length > 0) || resultType === 'input_required') {
         return doubtful(
@@ -107,7 +107,7 @@ export const resources = section({ spec: 'server/resources#resource' }, [
           read,
         );
       }
-      return expectCode(visit.modern ? -32602 : -32002, 'A made-up URI', read);
+      return expectCode(server.modern ? -32602 : -32002, 'A made-up URI', read);
     },
   },
   {
@@ -121,7 +121,7 @@ export const resources = section({ spec: 'server/resources#resource' }, [
     judge({ exchanges }) {
       const request = exchanges.find(({ method }) => method === 'resources/subscribe');
       if (!request) notApplicable('The server offers nothing to subscribe to.');
-      return expect(heard(request).code !== -32601, 'resources/subscribe', request);
+      return expect(requireReply(request).code !== -32601, 'resources/subscribe', request);
     },
   },
   {
@@ -148,7 +148,7 @@ export const resources = section({ spec: 'server/resources#resource' }, [
       const payloadOf = ({ value }: Part): unknown => ('type' in value ? value.data : value.blob);
       const binary = [...media, ...traffic.resourceContents].filter((part) => typeof payloadOf(part) === 'string');
       return every(binary, 'The server sent no binary data.', (part) => {
-        if (isOurOwn(payloadOf(part) as string, part.proof)) return undefined;
+        if (isPlaceholder(payloadOf(part) as string, part.proof)) return undefined;
         // Line breaks and missing padding are read by every decoder.
         const digits = (payloadOf(part) as string).replace(/[\r\n]/g, '').replace(/={1,2}$/, '');
         return (/[^A-Za-z\d+/]/.test(digits) || digits.length % 4 === 1) && `The data is ${show(payloadOf(part))}`;
@@ -172,11 +172,11 @@ export const resources = section({ spec: 'server/resources#resource' }, [
 ]);
 
 /** A prompt may put its argument where a URI or data belongs, and the checker made that argument up. */
-function isOurOwn(text: string, { exchange }: Message): boolean {
+function isPlaceholder(text: string, { exchange }: Message): boolean {
   return exchange?.method === 'prompts/get' && text.startsWith(PLACEHOLDER);
 }
 
 /** In a scheme of its own, so that it matches none of the server's templates and names no file or host. */
-function absentUri({ subject }: Visit): string {
-  return `mcpwire-check://${ABSENT}/${subject.nextId()}`;
+function absentUri({ target }: ServerAtRevision): string {
+  return `mcpwire-check://${ABSENT}/${target.nextId()}`;
 }

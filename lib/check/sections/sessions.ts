@@ -1,13 +1,13 @@
 /** Streamable HTTP, "Session Management" and "Protocol Version Header" (legacy), and their absence when modern. */
 import { randomUUID } from 'node:crypto';
 import type { Exchange } from '../drivers/exchange.ts';
-import { broken, every, expect, heard, held, inconclusive, notApplicable, worst } from '../finding.ts';
+import { broken, every, expect, requireReply, held, inconclusive, notApplicable, worst } from '../finding.ts';
 import { show } from '../json.ts';
 import { between, MODERN, NO_SUCH_VERSION } from '../revisions.ts';
 import { section, STREAMABLE } from '../rule.ts';
-import { STREAM_MS } from '../tour.ts';
-import { ABSENT } from '../visit.ts';
-import type { Visit } from '../visit.ts';
+import { STREAM_MS } from '../ordinary-use.ts';
+import { ABSENT } from '../server-at-revision.ts';
+import type { ServerAtRevision } from '../server-at-revision.ts';
 import { QUIET_MS } from './requests.ts';
 import { WITH_SESSIONS } from './streamable-http.ts';
 
@@ -33,27 +33,27 @@ export const sessions = section(
       title: 'A session id has only visible ASCII characters',
       expected: 'Characters from 0x21 to 0x7E',
       fix: 'Use a UUID or another token without spaces.',
-      judge(_traffic, visit) {
-        const id = sessionIdOf(visit);
-        return /^[\x21-\x7e]+$/.test(id) ? held(visit.opening) : broken(`The id is ${show(id)}`, visit.opening);
+      judge(_traffic, server) {
+        const id = sessionIdOf(server);
+        return /^[\x21-\x7e]+$/.test(id) ? held(server.opening) : broken(`The id is ${show(id)}`, server.opening);
       },
     },
     {
       id: 'http/session-id-unguessable',
       level: 'SHOULD',
-      stage: 'apart',
+      stage: 'separate',
       oncePerEra: true,
       title: 'Session ids are unique and hard to guess',
       expected: 'Long ids that do not resemble each other',
       fix: 'Make each id with a secure random generator, such as crypto.randomUUID().',
-      async probe(visit) {
-        const first = sessionIdOf(visit);
-        const { id: second = '', opening } = await visit.open();
+      async probe(server) {
+        const first = sessionIdOf(server);
+        const { id: second = '', opening } = await server.open();
         const differences = first.split('').filter((character, index) => character !== second[index]).length;
         const unguessable = first.length >= MIN_ID_LENGTH && differences >= MIN_DIFFERENCES;
         return unguessable
-          ? held(visit.opening, opening)
-          : broken(`Two ids were ${show([first, second])}`, visit.opening, opening);
+          ? held(server.opening, opening)
+          : broken(`Two ids were ${show([first, second])}`, server.opening, opening);
       },
     },
     {
@@ -63,9 +63,9 @@ export const sessions = section(
       title: 'A server that requires its session id answers a request without one with HTTP 400',
       expected: 'HTTP 400',
       fix: 'Answer 400 when the Mcp-Session-Id header is missing.',
-      async probe(visit) {
-        sessionIdOf(visit);
-        const request = await visit.ask(visit.harmless, undefined, { headers: { 'mcp-session-id': undefined } });
+      async probe(server) {
+        sessionIdOf(server);
+        const request = await server.ask(server.safeMethod, undefined, { headers: { 'mcp-session-id': undefined } });
         if (request.result) notApplicable('The server gives out session ids but does not require them.');
         return expect(request.status === 400, 'A request with no session id', request);
       },
@@ -73,41 +73,41 @@ export const sessions = section(
     {
       id: 'http/session-deleted',
       level: 'SHOULD',
-      stage: 'apart',
+      stage: 'separate',
       title: 'A DELETE ends the session, or gets HTTP 405',
       expected: 'A success, or HTTP 405',
       fix: 'End the session on DELETE, or answer 405 if clients may not.',
-      async probe(visit) {
-        const { deletion } = await visit.once(endSession);
+      async probe(server) {
+        const { deletion } = await server.once(endSession);
         return expect(deletion.succeeded || deletion.status === 405, 'DELETE', deletion);
       },
     },
     {
       id: 'http/session-ended',
       level: 'MUST',
-      stage: 'apart',
+      stage: 'separate',
       title: 'A request in a session that has ended gets HTTP 404',
       expected: 'HTTP 404',
       fix: 'Answer 404 to a session id that you no longer know: it is what tells a client to start again.',
-      async probe(visit) {
-        const { deletion, afterwards } = await visit.once(endSession);
+      async probe(server) {
+        const { deletion, afterwards } = await server.once(endSession);
         if (!afterwards) notApplicable('The server does not let a client end its session.');
-        if (heard(afterwards).status === 404) return held(deletion, afterwards);
+        if (requireReply(afterwards).status === 404) return held(deletion, afterwards);
         return broken(`After DELETE, a request got ${afterwards.outcome}`, deletion, afterwards);
       },
     },
     {
       id: 'http/session-unknown',
       level: 'SHOULD',
-      stage: 'apart',
+      stage: 'separate',
       oncePerEra: true,
       title: 'A session id that the server does not know gets HTTP 404, as after a restart',
       expected: 'HTTP 404',
       fix: 'Answer 404 to any session id that is not in use.',
-      async probe(visit) {
-        const { afterwards } = await visit.once(endSession);
+      async probe(server) {
+        const { afterwards } = await server.once(endSession);
         if (afterwards && afterwards.status !== 404) inconclusive('See http/session-ended.');
-        const request = await visit.ask(visit.harmless, undefined, { headers: { 'mcp-session-id': randomUUID() } });
+        const request = await server.ask(server.safeMethod, undefined, { headers: { 'mcp-session-id': randomUUID() } });
         return expect(request.status === 404, 'A made-up session id', request);
       },
     },
@@ -119,10 +119,12 @@ export const sessions = section(
       title: 'An invalid or unsupported `MCP-Protocol-Version` gets HTTP 400',
       expected: 'HTTP 400',
       fix: 'Check the MCP-Protocol-Version header against the versions that you support.',
-      async probe(visit) {
+      async probe(server) {
         const findings = [];
         for (const version of [NO_SUCH_VERSION, 'not-a-version']) {
-          const request = await visit.ask(visit.harmless, undefined, { headers: { 'mcp-protocol-version': version } });
+          const request = await server.ask(server.safeMethod, undefined, {
+            headers: { 'mcp-protocol-version': version },
+          });
           findings.push(expect(request.status === 400, `The version ${version}`, request));
         }
         return worst(findings);
@@ -136,9 +138,11 @@ export const sessions = section(
       title: 'A request without `MCP-Protocol-Version` is still served',
       expected: 'A result',
       fix: "Without the header, use the session's version, or else 2025-03-26.",
-      async probe(visit) {
-        await visit.control();
-        const request = await visit.ask(visit.harmless, undefined, { headers: { 'mcp-protocol-version': undefined } });
+      async probe(server) {
+        await server.control();
+        const request = await server.ask(server.safeMethod, undefined, {
+          headers: { 'mcp-protocol-version': undefined },
+        });
         return expect(request.result !== undefined, 'A request with no version header', request);
       },
     },
@@ -150,12 +154,14 @@ export const sessions = section(
       title: 'A modern request is given no session id, and one that it carries is ignored',
       expected: 'A result, with no Mcp-Session-Id',
       fix: 'Neither read nor write Mcp-Session-Id and Last-Event-ID for a request of 2026-07-28.',
-      async probe(visit) {
-        const requests = [await visit.control()];
+      async probe(server) {
+        const requests = [await server.control()];
         // To a server of both eras, the header may well mean a legacy session.
-        if (!visit.hasLegacy()) {
+        if (!server.hasLegacy()) {
           requests.push(
-            await visit.ask(visit.harmless, undefined, { headers: { 'mcp-session-id': ABSENT, 'last-event-id': '1' } }),
+            await server.ask(server.safeMethod, undefined, {
+              headers: { 'mcp-session-id': ABSENT, 'last-event-id': '1' },
+            }),
           );
         }
         return every(requests, '', (request) => {
@@ -168,35 +174,35 @@ export const sessions = section(
       ...EARLIER_REVISIONS,
       id: 'http/post-only',
       level: 'SHOULD',
-      stage: 'apart',
+      stage: 'separate',
       title: 'A server with no legacy revision answers GET and DELETE with HTTP 405',
       expected: 'HTTP 405',
       fix: 'Answer 405 to every method but POST.',
-      async probe(visit) {
-        visit.requireModernOnly();
-        const session = await visit.connect();
-        const attempts = [await session.fetch('GET', {}, STREAM_MS), await session.fetch('DELETE')];
-        return worst(attempts.map((each) => expect(heard(each).status === 405, each.method, each)));
+      async probe(server) {
+        server.requireModernOnly();
+        const connection = await server.connect();
+        const attempts = [await connection.fetch('GET', {}, STREAM_MS), await connection.fetch('DELETE')];
+        return worst(attempts.map((each) => expect(requireReply(each).status === 405, each.method, each)));
       },
     },
   ],
 );
 
-function sessionIdOf({ opening }: Visit): string {
+function sessionIdOf({ opening }: ServerAtRevision): string {
   return opening.header('mcp-session-id') ?? notApplicable('The server has no sessions.');
 }
 
-async function endSession(visit: Visit): Promise<{ deletion: Exchange; afterwards?: Exchange }> {
-  sessionIdOf(visit);
-  const session = await visit.open();
-  const headers = { 'mcp-session-id': session.id ?? inconclusive('A new session had no id.', session.opening) };
-  const deletion = heard(await session.fetch('DELETE'));
+async function endSession(server: ServerAtRevision): Promise<{ deletion: Exchange; afterwards?: Exchange }> {
+  sessionIdOf(server);
+  const connection = await server.open();
+  const headers = { 'mcp-session-id': connection.id ?? inconclusive('A new session had no id.', connection.opening) };
+  const deletion = requireReply(await connection.fetch('DELETE'));
   if (!deletion.succeeded) return { deletion };
-  session.id = undefined;
-  const ask = (): Promise<Exchange> => session.request(visit.harmless, undefined, { headers, unusual: true });
+  connection.id = undefined;
+  const ask = (): Promise<Exchange> => connection.request(server.safeMethod, undefined, { headers, unusual: true });
   const afterwards = await ask();
   if (afterwards.status === 404) return { deletion, afterwards };
   // The session may still have been on its way out.
-  await session.linger(QUIET_MS);
+  await connection.wait(QUIET_MS);
   return { deletion, afterwards: await ask() };
 }

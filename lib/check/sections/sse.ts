@@ -1,11 +1,11 @@
 /** Transports, "HTTP with SSE" (2024-11-05). Later revisions keep this transport by pointing back to that page. */
 import { SSE_TYPE } from '../../wire/header-values.ts';
-import { announcedEndpoint, withinOrigin } from '../drivers/driver.ts';
+import { announcedEndpoint, withinOrigin } from '../drivers/endpoint.ts';
 import { broken, every, held, inconclusive } from '../finding.ts';
 import { show } from '../json.ts';
 import { LEGACY } from '../revisions.ts';
 import { section } from '../rule.ts';
-import { STREAM_MS } from '../tour.ts';
+import { STREAM_MS } from '../ordinary-use.ts';
 import { NO_MESSAGES } from './messages.ts';
 import { QUIET_MS } from './requests.ts';
 
@@ -18,8 +18,8 @@ export const sse = section(
       title: 'The stream is served as `text/event-stream`',
       expected: 'text/event-stream',
       fix: 'Set Content-Type: text/event-stream on the response to the GET.',
-      judge(_traffic, { sessions }) {
-        const stream = sessions[0]!.driver.opening!;
+      judge(_traffic, { connections }) {
+        const stream = connections[0]!.driver.opening!;
         if (!stream.succeeded) inconclusive(`The GET got ${stream.outcome}`, stream);
         return stream.mediaType === SSE_TYPE
           ? held()
@@ -32,8 +32,8 @@ export const sse = section(
       title: 'A new stream gets an `endpoint` event with a URI',
       expected: 'event: endpoint, with a URI as its data',
       fix: 'Write "event: endpoint" and "data: /messages?…" as soon as a client connects.',
-      judge(_traffic, { sessions }) {
-        const stream = sessions[0]!.driver.opening!;
+      judge(_traffic, { connections }) {
+        const stream = connections[0]!.driver.opening!;
         if (stream.mediaType !== SSE_TYPE && stream.form !== 'events') inconclusive('The GET got no stream.', stream);
         const endpoint = announcedEndpoint(stream);
         if (!endpoint) return broken('No such event came.', stream);
@@ -46,10 +46,10 @@ export const sse = section(
       title: "The endpoint is on the stream's own origin, since clients refuse any other",
       expected: 'A relative URI, or one on the same origin',
       fix: 'Announce a path, with no scheme or host.',
-      judge(_traffic, { sessions, subject }) {
-        const stream = sessions[0]!.driver.opening!;
+      judge(_traffic, { connections, target }) {
+        const stream = connections[0]!.driver.opening!;
         const endpoint = announcedEndpoint(stream) || inconclusive('The stream gave no endpoint.', stream);
-        return withinOrigin(endpoint, subject.url!)
+        return withinOrigin(endpoint, target.url!)
           ? held()
           : broken(`It is elsewhere, and was not followed: ${endpoint}`, stream);
       },
@@ -64,24 +64,24 @@ export const sse = section(
         every(messages, NO_MESSAGES, ({ frame: { event, carrier }, exchange }) => {
           if (carrier?.verb === 'GET')
             return event && event.event !== 'message' && `A message came as the event ${show(event.event)}`;
-          const onlyHere = !exchange?.answers.some(({ frame }) => frame.carrier?.verb === 'GET');
+          const onlyHere = !exchange?.responses.some(({ frame }) => frame.carrier?.verb === 'GET');
           return carrier?.succeeded && onlyHere && 'A message came in the body of the POST, and not on the stream.';
         }),
     },
     {
       id: 'sse/closed-session',
       level: 'SHOULD',
-      stage: 'hazard',
+      stage: 'risky',
       oncePerEra: true,
       title: 'A POST for a stream that has closed still gets an HTTP response',
       expected: 'A status, such as 404',
       fix: 'Answer 404 when the session in the URL is unknown.',
-      async probe(visit) {
-        const session = await visit.open();
-        session.driver.opening!.abort();
-        await session.linger(QUIET_MS);
-        const post = session.send('request', session.build('ping'), { unusual: true });
-        await session.recorder.until(() => post.status ?? post.end, STREAM_MS);
+      async probe(server) {
+        const connection = await server.open();
+        connection.driver.opening!.abort();
+        await connection.wait(QUIET_MS);
+        const post = connection.send('request', connection.build('ping'), { unusual: true });
+        await connection.recorder.until(() => post.status ?? post.end, STREAM_MS);
         return post.status === undefined ? broken(`The POST got ${post.outcome}`, post) : held(post);
       },
     },

@@ -41,16 +41,16 @@ export const stdio = section({ spec: ['basic/transports#stdio', 'basic/transport
   {
     id: 'stdio/reads-by-line',
     level: 'MUST',
-    stage: 'hazard',
+    stage: 'risky',
     oncePerEra: true,
     title: 'Input is cut at newlines, however it falls into reads',
     expected: 'An answer to each request',
     fix: 'Buffer stdin and split it at newlines; one read may hold half a message, or two.',
-    async probe(visit) {
-      await visit.control();
-      const session = await visit.session();
-      const { recorder, driver } = session;
-      const requests = [1, 2].map(() => new Exchange('request', session.build(visit.harmless)));
+    async probe(server) {
+      await server.control();
+      const connection = await server.connection();
+      const { recorder, driver } = connection;
+      const requests = [1, 2].map(() => new Exchange('request', connection.build(server.safeMethod)));
       const texts = requests.map(({ sent }) => JSON.stringify(sent));
       for (const [index, request] of requests.entries()) {
         request.unusual = true;
@@ -68,24 +68,24 @@ export const stdio = section({ spec: ['basic/transports#stdio', 'basic/transport
       const served = (): boolean =>
         recorder.messages.filter(({ json, frame }) => 'result' in json && frame.entry.order > requests[0]!.start.order)
           .length >= 2;
-      if (await recorder.until(served, visit.subject.timeoutMs)) return held(...requests);
-      return broken('Not both requests were served.', ...requests, ...recorder.strays(requests[0]!));
+      if (await recorder.until(served, server.target.timeoutMs)) return held(...requests);
+      return broken('Not both requests were served.', ...requests, ...recorder.unmatchedResponses(requests[0]!));
     },
   },
   {
     id: 'stdio/exits-on-eof',
     level: 'SHOULD',
-    stage: 'apart',
+    stage: 'separate',
     revisions: MODERN,
     spec: 'basic/transports/stdio#shutdown',
     title: 'The process exits when its stdin is closed',
     expected: `An exit within ${EXIT_MS / 1000} s`,
     fix: 'Stop timers and exit when stdin ends.',
-    async probe(visit) {
-      const session = await visit.open();
-      session.driver.stdin!.end();
-      const exited = await session.recorder.until(() => session.recorder.ended, EXIT_MS);
-      return exited ? held(session.opening) : broken('It was still running.', session.opening);
+    async probe(server) {
+      const connection = await server.open();
+      connection.driver.stdin!.end();
+      const exited = await connection.recorder.until(() => connection.recorder.ended, EXIT_MS);
+      return exited ? held(connection.opening) : broken('It was still running.', connection.opening);
     },
   },
 ]);

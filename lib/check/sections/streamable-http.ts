@@ -1,14 +1,14 @@
 /** Transports, "Streamable HTTP": the statuses, media types and streams with which a POST is answered. */
 import { JSON_TYPE, SSE_TYPE } from '../../wire/header-values.ts';
 import type { Exchange } from '../drivers/exchange.ts';
-import { doubtful, every, expect, heard, inconclusive } from '../finding.ts';
+import { doubtful, every, expect, requireReply, inconclusive } from '../finding.ts';
 import type { Finding } from '../finding.ts';
 import { show } from '../json.ts';
 import { between, MODERN, since } from '../revisions.ts';
 import { section, STREAMABLE } from '../rule.ts';
-import { TRAIL_MS } from '../tour.ts';
+import { LATE_MESSAGE_MS } from '../ordinary-use.ts';
 import type { Traffic } from '../traffic.ts';
-import { ABSENT } from '../visit.ts';
+import { ABSENT } from '../server-at-revision.ts';
 import { callUnknownMethod } from './requests.ts';
 
 export const WITH_SESSIONS = between('2025-03-26', '2025-11-25');
@@ -59,17 +59,19 @@ export const streamableHttp = section({ spec: SENDING, transports: STREAMABLE, r
   {
     id: 'http/response-accepted',
     level: 'MUST',
-    stage: 'hazard',
+    stage: 'risky',
     oncePerEra: true,
     revisions: WITH_SESSIONS,
     title: "A client's response gets HTTP 202 with no body, or an HTTP error",
     expected: 'HTTP 202 and an empty body',
     fix: 'Answer a POST that holds no request with 202, and write nothing.',
-    async probe(visit) {
-      const session = await visit.session();
-      const notification = session.recorder.exchanges.find(({ kind }) => kind === 'notification');
+    async probe(server) {
+      const connection = await server.connection();
+      const notification = connection.recorder.exchanges.find(({ kind }) => kind === 'notification');
       if (notification && acceptanceFault(notification)) inconclusive('See http/notification-accepted.');
-      const sent = heard(await session.provoke('response', { jsonrpc: '2.0', id: ABSENT, result: {} }, 0));
+      const sent = requireReply(
+        await connection.sendAndWatch('response', { jsonrpc: '2.0', id: ABSENT, result: {} }, 0),
+      );
       return every([sent], '', acceptanceFault);
     },
   },
@@ -81,8 +83,8 @@ export const streamableHttp = section({ spec: SENDING, transports: STREAMABLE, r
     expected: 'The response, on the stream or on its resumption',
     fix: 'Keep the stream open until the response is written, and end each event with a blank line.',
     judge: (traffic) =>
-      every(requestStreams(traffic), NO_STREAMS, ({ method, answer, end }) => {
-        return !answer && end?.by === 'server' && `The stream of ${method} ended with no response.`;
+      every(requestStreams(traffic), NO_STREAMS, ({ method, response, end }) => {
+        return !response && end?.by === 'server' && `The stream of ${method} ended with no response.`;
       }),
   },
   {
@@ -93,10 +95,11 @@ export const streamableHttp = section({ spec: SENDING, transports: STREAMABLE, r
     expected: 'The end of the stream',
     fix: 'End the HTTP response once the JSON-RPC response is written.',
     judge: (traffic) =>
-      every(requestStreams(traffic), NO_STREAMS, ({ method, answer, end }) => {
-        const openMs = answer && end?.by === 'checker' ? end.time - answer.frame.entry.time : 0;
+      every(requestStreams(traffic), NO_STREAMS, ({ method, response, end }) => {
+        const openMs = response && end?.by === 'checker' ? end.time - response.frame.entry.time : 0;
         return (
-          openMs >= TRAIL_MS && `The stream of ${method} was still open ${Math.round(openMs)} ms after its response.`
+          openMs >= LATE_MESSAGE_MS &&
+          `The stream of ${method} was still open ${Math.round(openMs)} ms after its response.`
         );
       }),
   },
@@ -150,18 +153,18 @@ export const streamableHttp = section({ spec: SENDING, transports: STREAMABLE, r
   {
     id: 'http/unknown-method',
     level: 'MUST',
-    stage: 'hazard',
+    stage: 'risky',
     revisions: MODERN,
     spec: 'basic/transports/streamable-http#protocol-version-header',
     title: 'An unknown method gets HTTP 404 with the error -32601',
     expected: 'HTTP 404 and the error -32601',
     fix: 'Look the method up before writing the HTTP head, and answer 404 with -32601 in the body.',
-    async probe(visit) {
-      const call = heard(await visit.once(callUnknownMethod));
+    async probe(server) {
+      const call = requireReply(await server.once(callUnknownMethod));
       if (call.error === undefined && (call.succeeded || call.status! >= 500))
         inconclusive('See jsonrpc/unknown-method.', call);
       return expect(
-        call.status === 404 && (call.code === -32601 || (call.answer !== undefined && call.code === undefined)),
+        call.status === 404 && (call.code === -32601 || (call.response !== undefined && call.code === undefined)),
         'An unknown method',
         call,
       );
@@ -171,7 +174,7 @@ export const streamableHttp = section({ spec: SENDING, transports: STREAMABLE, r
 
 function acceptanceFault(sent: Exchange): string | Finding | undefined {
   const { method, status = 0, form } = sent;
-  if (status >= 400 && method === 'notifications/initialized' && !sent.withheld) {
+  if (status >= 400 && method === 'notifications/initialized' && !sent.blocked) {
     return doubtful(`The handshake's notification was refused with ${sent.outcome}`, sent);
   }
   if (status >= 400 || (status === 202 && form === undefined)) return undefined;

@@ -1,12 +1,12 @@
 /** Streamable HTTP (legacy): the standing stream, several streams at once, and resuming one. */
 import { SSE_TYPE } from '../../wire/header-values.ts';
 import type { Exchange, Message } from '../drivers/exchange.ts';
-import { broken, every, heard, held, inconclusive, notApplicable, worst } from '../finding.ts';
+import { broken, every, requireReply, held, inconclusive, notApplicable, worst } from '../finding.ts';
 import type { Finding } from '../finding.ts';
 import { show } from '../json.ts';
 import { section, STREAMABLE } from '../rule.ts';
-import { STREAM_MS } from '../tour.ts';
-import type { Visit } from '../visit.ts';
+import { STREAM_MS } from '../ordinary-use.ts';
+import type { ServerAtRevision } from '../server-at-revision.ts';
 import { QUIET_MS } from './requests.ts';
 import { WITH_SESSIONS } from './streamable-http.ts';
 
@@ -25,7 +25,7 @@ export const streams = section({ spec: LISTENING, transports: STREAMABLE, revisi
     judge({ exchanges }) {
       const get = exchanges.find(({ verb, resumes }) => verb === 'GET' && !resumes);
       if (!get) inconclusive('No GET was sent.');
-      const opens = heard(get).succeeded && get.mediaType === SSE_TYPE;
+      const opens = requireReply(get).succeeded && get.mediaType === SSE_TYPE;
       if (opens || get.status === 405) return held(get);
       return broken(`GET got HTTP ${get.status} with the media type ${show(get.mediaType || undefined)}`, get);
     },
@@ -37,7 +37,7 @@ export const streams = section({ spec: LISTENING, transports: STREAMABLE, revisi
     expected: 'Only requests and notifications',
     fix: 'Send each response on the POST of its request.',
     judge: ({ exchanges, responses }) =>
-      every(exchanges.filter(isStandingStream), 'The server has no standing stream.', (stream) => {
+      every(exchanges.filter(isGetStream), 'The server has no standing stream.', (stream) => {
         // A response to another client's request is reported by the check on isolation.
         const response = responses.find(({ frame, exchange }) => frame.carrier === stream && exchange);
         return (
@@ -59,7 +59,8 @@ export const streams = section({ spec: LISTENING, transports: STREAMABLE, revisi
       return every(unasked, 'The server sent no request or notification on a stream.', (message) => {
         const earlier = latest.get(message.frame.text);
         latest.set(message.frame.text, message);
-        const copied = earlier && isCopy(earlier, message) && traffic.sessionOf(earlier) === traffic.sessionOf(message);
+        const copied =
+          earlier && isCopy(earlier, message) && traffic.connectionOf(earlier) === traffic.connectionOf(message);
         return copied && broken(`${show(message.json.method)} came on two streams.`, earlier, message);
       });
     },
@@ -71,13 +72,13 @@ export const streams = section({ spec: LISTENING, transports: STREAMABLE, revisi
     title: "An event's id is unique among all the streams of its session",
     expected: 'A new id for each event',
     fix: 'Make ids from the stream and a counter, such as "7-3".',
-    judge({ sessions }) {
-      const bySession = sessions.map(({ recorder }) => recorder.exchanges.filter((each) => !isResumption(each)));
-      if (!bySession.flat().some(({ events }) => events.some(({ id }) => id)))
+    judge({ connections }) {
+      const byConnection = connections.map(({ recorder }) => recorder.exchanges.filter((each) => !isResumption(each)));
+      if (!byConnection.flat().some(({ events }) => events.some(({ id }) => id)))
         notApplicable('The server gives its events no ids.');
-      for (const ofSession of bySession) {
+      for (const ofConnection of byConnection) {
         const seen = new Map<string, Exchange>();
-        for (const stream of ofSession) {
+        for (const stream of ofConnection) {
           for (const { id } of stream.events.filter((event) => event.id)) {
             if (seen.has(id!)) return broken(`Two events have the id ${show(id)}`, seen.get(id!), stream);
             seen.set(id!, stream);
@@ -90,7 +91,7 @@ export const streams = section({ spec: LISTENING, transports: STREAMABLE, revisi
   {
     id: 'http/replays-own-stream',
     level: 'MUST',
-    stage: 'apart',
+    stage: 'separate',
     spec: RESUMING,
     title: 'Resuming a stream replays nothing from another',
     expected: 'Only what followed that id on its own stream',
@@ -100,22 +101,24 @@ export const streams = section({ spec: LISTENING, transports: STREAMABLE, revisi
 ]);
 
 /** Resumes the standing stream and a request's, after another request has been answered on a third. */
-async function replaysOwnStream(visit: Visit): Promise<Finding> {
-  const session = await visit.session();
-  const standing = await session.fetch('GET', {}, QUIET_MS);
-  const [first, other] = [await visit.ask(visit.harmless), await visit.ask(visit.harmless)];
-  standing.abort();
+async function replaysOwnStream(server: ServerAtRevision): Promise<Finding> {
+  const connection = await server.connection();
+  const getStream = await connection.fetch('GET', {}, QUIET_MS);
+  const [first, other] = [await server.ask(server.safeMethod), await server.ask(server.safeMethod)];
+  getStream.abort();
   const findings: Finding[] = [];
-  for (const stream of [first, standing]) {
+  for (const stream of [first, getStream]) {
     const lastId = stream.events.find(({ id }) => id)?.id;
     if (!lastId || !/^[ -~]+$/.test(lastId)) continue;
     if (other.events.some(({ id }) => id === lastId)) inconclusive('Its ids name no one stream.', stream, other);
-    const replay = await session.fetch('GET', { 'last-event-id': lastId }, STREAM_MS);
+    const replay = await connection.fetch('GET', { 'last-event-id': lastId }, STREAM_MS);
     if (!replay.succeeded) continue;
-    await session.recorder.until(() => replay.end, QUIET_MS / 2);
+    await connection.recorder.until(() => replay.end, QUIET_MS / 2);
     replay.abort();
-    const foreign = session.recorder.messages.find(({ kind, json, frame }) => {
-      return kind === 'response' && frame.carrier === replay && (!stream.answer || json.id !== stream.answer.json.id);
+    const foreign = connection.recorder.messages.find(({ kind, json, frame }) => {
+      return (
+        kind === 'response' && frame.carrier === replay && (!stream.response || json.id !== stream.response.json.id)
+      );
     });
     findings.push(
       foreign ? broken("The replay holds another stream's response.", stream, other, replay) : held(stream, replay),
@@ -128,7 +131,7 @@ function isResumption({ start: { event } }: Exchange): boolean {
   return event.type === 'request' && 'last-event-id' in event.headers;
 }
 
-function isStandingStream(exchange: Exchange): boolean {
+function isGetStream(exchange: Exchange): boolean {
   return exchange.verb === 'GET' && exchange.succeeded && exchange.mediaType === SSE_TYPE && !isResumption(exchange);
 }
 

@@ -5,10 +5,10 @@ import { at, show } from '../json.ts';
 import { META, MODERN } from '../revisions.ts';
 import { CHANNELS, section } from '../rule.ts';
 import { acknowledgedParams } from '../schema.ts';
-import { ACKNOWLEDGED, listen, messagesOf, work } from '../tour.ts';
+import { ACKNOWLEDGED, listen, messagesOf, readAndCall } from '../ordinary-use.ts';
 import { metaOf } from '../traffic.ts';
 import type { Traffic } from '../traffic.ts';
-import type { Visit } from '../visit.ts';
+import type { ServerAtRevision } from '../server-at-revision.ts';
 import { NO_MESSAGES } from './messages.ts';
 import { QUIET_MS } from './requests.ts';
 
@@ -36,15 +36,15 @@ export const subscriptions = section({ spec: 'basic/patterns/subscriptions#ackno
     title: 'A server that declares `listChanged` or `subscribe` implements `subscriptions/listen`',
     expected: 'An acknowledgment',
     fix: 'Implement subscriptions/listen, or declare neither listChanged nor subscribe.',
-    judge({ exchanges }, visit) {
+    judge({ exchanges }, server) {
       const request =
         exchanges.find(({ method }) => method === 'subscriptions/listen') ?? inconclusive('None was tried.');
-      if (request.withheld || request.unsent) inconclusive(`subscriptions/listen got ${request.outcome}`, request);
+      if (request.blocked || request.unsent) inconclusive(`subscriptions/listen got ${request.outcome}`, request);
       if (request.error === undefined && (request.status ?? 200) < 400) return held(request);
-      if (!announcesChanges(visit)) notApplicable('The server announces no changes.');
+      if (!announcesChanges(server)) notApplicable('The server announces no changes.');
       if (request.code !== -32601 && request.status !== 404)
         inconclusive(`subscriptions/listen got ${request.outcome}`, request);
-      return broken(`subscriptions/listen got ${request.outcome}`, visit.opening, request);
+      return broken(`subscriptions/listen got ${request.outcome}`, server.opening, request);
     },
   },
   {
@@ -53,12 +53,12 @@ export const subscriptions = section({ spec: 'basic/patterns/subscriptions#ackno
     title: 'The first message of a subscription is its acknowledgment',
     expected: ACKNOWLEDGED,
     fix: 'Write the acknowledgment before you register the subscriber.',
-    judge: (traffic, visit) =>
+    judge: (traffic, server) =>
       every(opened(traffic), NONE, ({ proof, messages: [first] }) => {
         if (first)
           return first.json.method !== ACKNOWLEDGED && broken(`The first was ${show(first.json.method)}`, proof, first);
         // A server that has nothing to announce may be as ignorant of the method as one that refuses it.
-        if (!proof.answer && proof.status === undefined && !announcesChanges(visit)) notApplicable(NONE);
+        if (!proof.response && proof.status === undefined && !announcesChanges(server)) notApplicable(NONE);
         return 'No acknowledgment came.';
       }),
   },
@@ -129,9 +129,11 @@ export const subscriptions = section({ spec: 'basic/patterns/subscriptions#ackno
     fix: 'Send the result of subscriptions/listen before closing its stream.',
     judge: (traffic) =>
       every(
-        opened(traffic).filter(({ proof }) => proof.answer ?? (proof.form === 'events' && proof.end?.by === 'server')),
+        opened(traffic).filter(
+          ({ proof }) => proof.response ?? (proof.form === 'events' && proof.end?.by === 'server'),
+        ),
         'The server ended no subscription.',
-        ({ proof }) => !proof.answer && 'It ended with no result.',
+        ({ proof }) => !proof.response && 'It ended with no result.',
       ),
   },
   {
@@ -143,22 +145,22 @@ export const subscriptions = section({ spec: 'basic/patterns/subscriptions#ackno
     title: 'A cancelled subscription sends nothing more',
     expected: 'No notification with its tag',
     fix: 'Remove the subscriber when notifications/cancelled names its request.',
-    async probe(visit) {
-      const session = await visit.session();
-      const changes = (): Message[] => session.recorder.messages.filter(({ json }) => ASKED_BY.has(json.method));
+    async probe(server) {
+      const connection = await server.connection();
+      const changes = (): Message[] => connection.recorder.messages.filter(({ json }) => ASKED_BY.has(json.method));
       if (changes().length === 0) notApplicable('The server announced no change, so its silence would show nothing.');
-      const request = await listen(session, {
+      const request = await listen(connection, {
         toolsListChanged: true,
         promptsListChanged: true,
         resourcesListChanged: true,
       });
-      const cancel = await session.notify('notifications/cancelled', { requestId: request.ids[0] });
+      const cancel = await connection.notify('notifications/cancelled', { requestId: request.ids[0] });
       // What was already on its way when the cancellation arrived is no fault.
-      await session.linger(QUIET_MS / 2);
-      const known = messagesOf(request, session).length;
-      await work(visit, session, {});
-      await session.linger(QUIET_MS);
-      const late = messagesOf(request, session)[known];
+      await connection.wait(QUIET_MS / 2);
+      const known = messagesOf(request, connection).length;
+      await readAndCall(server, connection, {});
+      await connection.wait(QUIET_MS);
+      const late = messagesOf(request, connection)[known];
       return late
         ? broken(`It sent ${show(late.json.method)} afterwards.`, request, cancel, late)
         : held(request, cancel);
@@ -167,9 +169,9 @@ export const subscriptions = section({ spec: 'basic/patterns/subscriptions#ackno
 ]);
 
 /** The subscriptions that were not refused. */
-function opened({ sessions }: Traffic): Subscription[] {
-  return sessions.flatMap((session) =>
-    session.recorder.exchanges
+function opened({ connections }: Traffic): Subscription[] {
+  return connections.flatMap((connection) =>
+    connection.recorder.exchanges
       .filter(
         ({ method, error, status = 200, unsent }) =>
           method === 'subscriptions/listen' && error === undefined && status < 400 && !unsent,
@@ -177,7 +179,7 @@ function opened({ sessions }: Traffic): Subscription[] {
       .map((proof) => ({
         proof,
         filter: at(proof.sent, 'params', 'notifications'),
-        messages: messagesOf(proof, session),
+        messages: messagesOf(proof, connection),
       })),
   );
 }
@@ -191,9 +193,9 @@ function isRequestScoped({ json }: Message): boolean {
   );
 }
 
-function announcesChanges(visit: Visit): boolean {
+function announcesChanges(server: ServerAtRevision): boolean {
   const listChanged = ['tools', 'prompts', 'resources'].some(
-    (feature) => visit.declared(feature, 'listChanged') === true,
+    (feature) => server.declared(feature, 'listChanged') === true,
   );
-  return listChanged || visit.declared('resources', 'subscribe') === true;
+  return listChanged || server.declared('resources', 'subscribe') === true;
 }

@@ -9,10 +9,10 @@ import type { Json } from '../json.ts';
 import { MODERN, since } from '../revisions.ts';
 import { section } from '../rule.ts';
 import { callResult, conform, toolList } from '../schema.ts';
-import { HEADER_TOKEN, toolOf } from '../tour.ts';
+import { HEADER_TOKEN, toolOf } from '../ordinary-use.ts';
 import type { Part, Traffic } from '../traffic.ts';
-import { ABSENT } from '../visit.ts';
-import type { Visit } from '../visit.ts';
+import { ABSENT } from '../server-at-revision.ts';
+import type { ServerAtRevision } from '../server-at-revision.ts';
 
 const NO_TOOLS = 'The server listed no tools.';
 const NO_CALLS = 'No tool was called. Name one with --call.';
@@ -37,12 +37,12 @@ export const tools = section({ spec: 'server/tools#tool' }, [
     title: "A tool's schemas are valid JSON Schema, in the dialect that they declare or else in 2020-12",
     expected: "A schema that its dialect's meta-schema accepts",
     fix: 'Correct the keyword, or declare the dialect that you write with "$schema".',
-    async judge(_traffic, visit) {
+    async judge(_traffic, server) {
       const findings: Finding[] = [];
       // No dialect was prescribed before 2025-11-25.
-      const defaults: Dialect[] = since('2025-11-25').includes(visit.revision) ? ['2020-12'] : ['2020-12', 'draft-07'];
-      const keys = since('2025-06-18').includes(visit.revision) ? ['inputSchema', 'outputSchema'] : ['inputSchema'];
-      for (const { value: tool, proof } of listed(visit)) {
+      const defaults: Dialect[] = since('2025-11-25').includes(server.revision) ? ['2020-12'] : ['2020-12', 'draft-07'];
+      const keys = since('2025-06-18').includes(server.revision) ? ['inputSchema', 'outputSchema'] : ['inputSchema'];
+      for (const { value: tool, proof } of listed(server)) {
         for (const key of keys) {
           const schema = tool[key];
           // A root of the wrong type is reported with the list's shape.
@@ -65,8 +65,8 @@ export const tools = section({ spec: 'server/tools#tool' }, [
     title: 'A name has 1 to 128 letters, digits, `_`, `-` or `.`',
     expected: 'A name such as admin.list_users',
     fix: 'Keep spaces and other signs for the title.',
-    judge: (_traffic, visit) =>
-      every(listed(visit), NO_TOOLS, ({ value: { name } }) => {
+    judge: (_traffic, server) =>
+      every(listed(server), NO_TOOLS, ({ value: { name } }) => {
         return typeof name === 'string' && !/^[\w.-]{1,128}$/.test(name) && `A tool is named ${show(name)}`;
       }),
   },
@@ -76,9 +76,9 @@ export const tools = section({ spec: 'server/tools#tool' }, [
     title: 'No two tools have the same name',
     expected: 'A name of its own for each tool',
     fix: 'Rename one of them.',
-    judge(_traffic, visit) {
+    judge(_traffic, server) {
       const seen = new Map<unknown, Part>();
-      return every(listed(visit), NO_TOOLS, (tool) => {
+      return every(listed(server), NO_TOOLS, (tool) => {
         const twin = seen.get(tool.value.name);
         seen.set(tool.value.name, tool);
         // The very same tool on a second page is a fault of paging.
@@ -96,11 +96,11 @@ export const tools = section({ spec: 'server/tools#tool' }, [
     title: 'Tools are listed in the same order each time',
     expected: 'The same order',
     fix: 'Sort the tools, or keep them in the order of registration.',
-    async probe(visit) {
-      if (listed(visit).length < 2) notApplicable('The server has fewer than two tools.');
-      const session = await visit.session();
-      const listings = [visit.listings.get('tools')!];
-      for (let round = 0; round < 3; round++) listings.push(await visit.list('tools', session));
+    async probe(server) {
+      if (listed(server).length < 2) notApplicable('The server has fewer than two tools.');
+      const connection = await server.connection();
+      const listings = [server.listings.get('tools')!];
+      for (let round = 0; round < 3; round++) listings.push(await server.list('tools', connection));
       const names = listings.map(({ items }) => items.map(({ name }) => show(name)));
       const reordered = names.findIndex(
         (each) => show(each) !== show(names[0]) && show(each.toSorted()) === show(names[0]!.toSorted()),
@@ -118,9 +118,9 @@ export const tools = section({ spec: 'server/tools#tool' }, [
     title: 'An `x-mcp-header` is a unique token, on a string, integer or boolean reached through `properties` alone',
     expected: 'An annotation that a client can mirror',
     fix: 'Correct or remove the annotation: HTTP clients must drop the whole tool.',
-    judge: (_traffic, visit) =>
+    judge: (_traffic, server) =>
       every(
-        listed(visit).filter(({ value }) => annotationsIn(value.inputSchema, true).length > 0),
+        listed(server).filter(({ value }) => annotationsIn(value.inputSchema, true).length > 0),
         'No tool has an x-mcp-header.',
         ({ value }) => {
           const fault = annotationFault(annotationsIn(value.inputSchema, true));
@@ -131,15 +131,15 @@ export const tools = section({ spec: 'server/tools#tool' }, [
   {
     id: 'tools/unknown-tool',
     level: 'SHOULD',
-    stage: 'hazard',
+    stage: 'risky',
     oncePerEra: true,
     spec: 'server/tools#error-handling',
     title: 'A call to a tool that does not exist gets a JSON-RPC error',
     expected: 'An error, such as -32602',
     fix: 'Answer -32602, and keep isError for failures inside a tool.',
-    async probe(visit) {
-      visit.require('tools');
-      const call = await visit.ask('tools/call', { name: ABSENT, arguments: {} });
+    async probe(server) {
+      server.require('tools');
+      const call = await server.ask('tools/call', { name: ABSENT, arguments: {} });
       return expect(call.error !== undefined, 'An unknown tool', call);
     },
   },
@@ -165,10 +165,10 @@ export const tools = section({ spec: 'server/tools#tool' }, [
     title: 'A tool with an output schema returns structured content that fits it',
     expected: 'structuredContent that the outputSchema accepts',
     fix: 'Validate structuredContent against the schema before sending it.',
-    async judge(traffic, visit) {
+    async judge(traffic, server) {
       const findings: Finding[] = [];
       for (const { value, proof } of traffic.completed('tools/call')) {
-        const schema = calledTool(visit, proof.exchange!)?.outputSchema;
+        const schema = calledTool(server, proof.exchange!)?.outputSchema;
         if (!isObject(schema) || value.isError === true) continue;
         const fault =
           'structuredContent' in value ? await valueFault(schema, value.structuredContent) : 'all of it is missing';
@@ -209,23 +209,25 @@ export const tools = section({ spec: 'server/tools#tool' }, [
 ]);
 
 /** The tools of the tour, each with the page that listed it. */
-function listed(visit: Visit): Part[] {
-  const pages = visit.listings.get('tools')?.pages ?? [];
-  const all = pages.flatMap(({ result, answer }) =>
-    objectsIn(result?.tools).map((value) => ({ value, proof: answer! })),
+function listed(server: ServerAtRevision): Part[] {
+  const pages = server.listings.get('tools')?.pages ?? [];
+  const all = pages.flatMap(({ result, response }) =>
+    objectsIn(result?.tools).map((value) => ({ value, proof: response! })),
   );
   return all.length > 0 ? all : notApplicable(NO_TOOLS);
 }
 
-function calledTool(visit: Visit, call: Exchange): Json | undefined {
-  return toolOf(visit, at(call.sent, 'params', 'name'));
+function calledTool(server: ServerAtRevision, call: Exchange): Json | undefined {
+  return toolOf(server, at(call.sent, 'params', 'name'));
 }
 
 /** The checker makes up no arguments for a real tool, so this is judged only on invalid ones that the user gave. */
-async function validatesInput({ exchanges }: Traffic, visit: Visit): Promise<Finding> {
+async function validatesInput({ exchanges }: Traffic, server: ServerAtRevision): Promise<Finding> {
   const findings: Finding[] = [];
-  for (const call of exchanges.filter(({ method, unusual, answer }) => method === 'tools/call' && !unusual && answer)) {
-    const schema = calledTool(visit, call)?.inputSchema;
+  for (const call of exchanges.filter(
+    ({ method, unusual, response }) => method === 'tools/call' && !unusual && response,
+  )) {
+    const schema = calledTool(server, call)?.inputSchema;
     const fault =
       isObject(schema) && schema.type === 'object'
         ? await valueFault(schema, at(call.sent, 'params', 'arguments'))

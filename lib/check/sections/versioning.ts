@@ -1,12 +1,22 @@
 /** Versioning and Discovery (2026-07-28): a version on each request, and `server/discover`. */
 import type { Exchange } from '../drivers/exchange.ts';
-import { broken, doubtful, expect, expectCode, heard, held, inconclusive, notApplicable, worst } from '../finding.ts';
+import {
+  broken,
+  doubtful,
+  expect,
+  expectCode,
+  requireReply,
+  held,
+  inconclusive,
+  notApplicable,
+  worst,
+} from '../finding.ts';
 import { at, isObject, show } from '../json.ts';
 import { isLegacy, META, MODERN, NEWEST_LEGACY, NO_SUCH_VERSION } from '../revisions.ts';
 import { CHANNELS, section, STREAMABLE } from '../rule.ts';
 import { conform, discoverResult } from '../schema.ts';
-import type { Variation } from '../session.ts';
-import type { Visit } from '../visit.ts';
+import type { Variation } from '../connection.ts';
+import type { ServerAtRevision } from '../server-at-revision.ts';
 import { isMetaKey } from './meta.ts';
 
 /** Later than any revision, so that a server of both eras cannot take it for a legacy one. */
@@ -21,7 +31,7 @@ export const versioning = section({ spec: 'basic/versioning#protocol-version-neg
     expected: "The server's versions and capabilities",
     fix: 'Implement server/discover.',
     judge: (_traffic, { opening }) =>
-      expect(opening.answer !== undefined && opening.error === undefined, 'server/discover', opening),
+      expect(opening.response !== undefined && opening.error === undefined, 'server/discover', opening),
   },
   {
     id: 'discover/result',
@@ -45,29 +55,29 @@ export const versioning = section({ spec: 'basic/versioning#protocol-version-neg
     title: '`supportedVersions` has the version being spoken, and none that the server refuses',
     expected: 'The versions that the server accepts',
     fix: 'Build supportedVersions from the same list that requests are checked against.',
-    judge(_traffic, { opening, revision, subject }) {
+    judge(_traffic, { opening, revision, target }) {
       const versions = opening.result?.supportedVersions;
       if (!Array.isArray(versions)) inconclusive('The server listed no versions.', opening);
       if (!versions.includes(revision)) return broken(`It served ${revision}, but lists ${show(versions)}`, opening);
       const refused = versions.filter(isLegacy).find((version) => {
-        const offer = subject.offers.get(version);
-        return offer?.answer && offer.result?.protocolVersion !== version;
+        const initialize = target.initializations.get(version);
+        return initialize?.response && initialize.result?.protocolVersion !== version;
       });
       return refused
-        ? broken(`It lists ${refused}, but does not agree to it.`, opening, subject.offers.get(refused))
+        ? broken(`It lists ${refused}, but does not agree to it.`, opening, target.initializations.get(refused))
         : held(opening);
     },
   },
   {
     id: 'versioning/unsupported-version',
     level: 'MUST',
-    stage: 'apart',
+    stage: 'separate',
     title: 'A request for a version that the server does not support gets -32022',
     expected: 'The error -32022',
     fix: 'Check the version in the _meta of every request, and answer -32022 with the versions that you support.',
-    probe: async (visit) =>
+    probe: async (server) =>
       worst(
-        (await visit.once(askForUnknownVersions)).map((each) =>
+        (await server.once(askForUnknownVersions)).map((each) =>
           expectCode(-32022, `The version ${show(askedIn(each))}`, each),
         ),
       ),
@@ -75,31 +85,31 @@ export const versioning = section({ spec: 'basic/versioning#protocol-version-neg
   {
     id: 'versioning/every-request',
     level: 'SHOULD',
-    stage: 'apart',
+    stage: 'separate',
     transports: CHANNELS,
     // The page says both that each request is judged by itself, and that a process may go by how its client opened.
     title: 'The version is checked on every request of a connection, not only on the first',
     expected: 'The error -32022',
     fix: 'Check the version of each request, and keep none from the one before.',
-    async probe(visit) {
-      await refusals(visit);
-      await visit.control();
-      const later = await visit.ask(visit.harmless, undefined, inVersion(FUTURE_VERSION));
+    async probe(server) {
+      await refusals(server);
+      await server.control();
+      const later = await server.ask(server.safeMethod, undefined, inVersion(FUTURE_VERSION));
       return expectCode(-32022, 'An unknown version on a later request', later);
     },
   },
   {
     id: 'versioning/supported-listed',
     level: 'MUST',
-    stage: 'apart',
+    stage: 'separate',
     title: 'The error -32022 lists the supported versions and repeats the requested one',
     expected: 'data.supported with the versions that work, and data.requested',
     fix: 'Send "data": { "supported": ["2026-07-28"], "requested": "…" }.',
-    async probe(visit) {
-      const findings = (await refusals(visit)).map((refusal) => {
+    async probe(server) {
+      const findings = (await refusals(server)).map((refusal) => {
         const data = at(refusal.error, 'data');
         const supported = at(data, 'supported');
-        const lists = Array.isArray(supported) && supported.includes(visit.revision);
+        const lists = Array.isArray(supported) && supported.includes(server.revision);
         return lists && at(data, 'requested') === askedIn(refusal)
           ? held(refusal)
           : broken(`data is ${show(data)}`, refusal);
@@ -110,14 +120,14 @@ export const versioning = section({ spec: 'basic/versioning#protocol-version-neg
   {
     id: 'versioning/unsupported-version-status',
     level: 'MUST',
-    stage: 'apart',
+    stage: 'separate',
     transports: STREAMABLE,
     spec: 'basic/transports/streamable-http#protocol-version-header',
     title: 'The error -32022 comes with HTTP 400',
     expected: 'HTTP 400',
     fix: 'Check the version before writing the HTTP head, and set the status to 400.',
-    probe: async (visit) =>
-      worst((await refusals(visit)).map((each) => expect(each.status === 400, 'An unknown version', each))),
+    probe: async (server) =>
+      worst((await refusals(server)).map((each) => expect(each.status === 400, 'An unknown version', each))),
   },
   {
     id: 'versioning/extension-names',
@@ -126,43 +136,43 @@ export const versioning = section({ spec: 'basic/versioning#protocol-version-neg
     title: 'An extension is named like a `_meta` key, with a prefix',
     expected: 'A name such as com.example/feature',
     fix: 'Put a reverse-DNS prefix and a slash before the name.',
-    judge(_traffic, visit) {
-      const extensions = visit.declared('extensions');
+    judge(_traffic, server) {
+      const extensions = server.declared('extensions');
       const names = isObject(extensions) ? Object.keys(extensions) : [];
       if (names.length === 0) notApplicable('The server declares no extension.');
       const name = names.find((each) => !each.includes('/') || !isMetaKey(each));
-      return name === undefined ? held(visit.opening) : broken(`It declares ${show(name)}`, visit.opening);
+      return name === undefined ? held(server.opening) : broken(`It declares ${show(name)}`, server.opening);
     },
   },
   {
     id: 'versioning/initialize-names-versions',
     level: 'SHOULD',
-    stage: 'apart',
+    stage: 'separate',
     spec: 'basic/versioning#backward-compatibility-with-initialization-based-versions',
     title: 'A server with no legacy revision names its versions when it refuses `initialize`',
     expected: 'An error that mentions a supported version',
     fix: 'Answer initialize with -32022 and the versions that you support: it is all that an old client can show.',
-    async probe(visit) {
-      visit.requireModernOnly();
-      const offer = await visit.subject.offer(NEWEST_LEGACY);
-      if (offer.withheld) heard(offer);
-      const names = `${show(offer.error)} ${offer.body}`.includes(visit.revision);
-      return names ? held(offer) : doubtful(`initialize got ${offer.outcome}`, offer);
+    async probe(server) {
+      server.requireModernOnly();
+      const initialize = await server.target.initializeAt(NEWEST_LEGACY);
+      if (initialize.blocked) requireReply(initialize);
+      const names = `${show(initialize.error)} ${initialize.body}`.includes(server.revision);
+      return names ? held(initialize) : doubtful(`initialize got ${initialize.outcome}`, initialize);
     },
   },
 ]);
 
 /** Each is the first request of its connection. */
-async function askForUnknownVersions(visit: Visit): Promise<Exchange[]> {
-  const attempts = [[visit.harmless, FUTURE_VERSION]];
-  if (visit.opening.result) attempts.push(['server/discover', visit.hasLegacy() ? FUTURE_VERSION : NO_SUCH_VERSION]);
+async function askForUnknownVersions(server: ServerAtRevision): Promise<Exchange[]> {
+  const attempts = [[server.safeMethod, FUTURE_VERSION]];
+  if (server.opening.result) attempts.push(['server/discover', server.hasLegacy() ? FUTURE_VERSION : NO_SUCH_VERSION]);
   const exchanges: Exchange[] = [];
   for (const [method, version] of attempts) {
-    const session = await visit.connect();
+    const connection = await server.connect();
     const variation = inVersion(version!);
-    const request = session.send('request', session.build(method!, undefined, variation), variation);
-    exchanges.push(heard(await session.settle(request, visit.subject.openingMs)));
-    await session.close();
+    const request = connection.send('request', connection.build(method!, undefined, variation), variation);
+    exchanges.push(requireReply(await connection.awaitResponse(request, server.target.openingMs)));
+    await connection.close();
   }
   return exchanges;
 }
@@ -171,8 +181,8 @@ function inVersion(version: string): Variation {
   return { meta: { [META.version]: version }, headers: { 'mcp-protocol-version': version }, unusual: true };
 }
 
-async function refusals(visit: Visit): Promise<Exchange[]> {
-  const refused = (await visit.once(askForUnknownVersions)).filter(({ code }) => code === -32022);
+async function refusals(server: ServerAtRevision): Promise<Exchange[]> {
+  const refused = (await server.once(askForUnknownVersions)).filter(({ code }) => code === -32022);
   return refused.length > 0 ? refused : inconclusive('No request got the error -32022.');
 }
 

@@ -11,8 +11,8 @@ export const websocket = section({ spec: 'basic/transports#custom-transports', t
     title: 'By convention, the subprotocol `mcp` is selected',
     expected: 'Sec-WebSocket-Protocol: mcp',
     fix: 'Select the subprotocol mcp when the client offers it.',
-    judge(_traffic, { sessions }) {
-      const upgrade = sessions[0]!.driver.opening!;
+    judge(_traffic, { connections }) {
+      const upgrade = connections[0]!.driver.opening!;
       if (upgrade.status !== 101) inconclusive(`The upgrade got ${upgrade.outcome}`, upgrade);
       const selected = upgrade.header('sec-websocket-protocol');
       return selected === 'mcp' ? held(upgrade) : broken(`The subprotocol is ${show(selected)}`, upgrade);

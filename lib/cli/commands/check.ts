@@ -118,7 +118,7 @@ async function list(
   { flags, terminal }: CheckInvocation,
   selection: { only: string[]; skip: string[] },
 ): Promise<number> {
-  const { describeChecks } = await import('../../check/catalog.ts');
+  const { describeChecks } = await import('../../check/checks.ts');
   const version = flags['protocol-version'];
   const checks = describeChecks(selection).filter(
     ({ revisions }) => version === undefined || revisions.includes(version),
@@ -164,14 +164,14 @@ async function reviseBaseline(
   report: Report,
 ): Promise<KnownFailure[]> {
   if (flags.baseline === undefined) return known;
-  const { formatBaseline, mended, misnamed, updateBaseline } = await import('../../check/baseline.ts');
-  for (const id of misnamed(known)) terminal.warn(`The baseline has ${id}, which is not a check. See --list.`);
+  const { formatBaseline, nowPassing, unknownIds, updateBaseline } = await import('../../check/baseline.ts');
+  for (const id of unknownIds(known)) terminal.warn(`The baseline has ${id}, which is not a check. See --list.`);
   if (flags['update-baseline']) {
     const updated = updateBaseline(known, report, flags.strict);
     await writeFile(flags.baseline, formatBaseline(updated));
     return updated;
   }
-  const ids = [...new Set(mended(known, report).map(({ id }) => id))];
+  const ids = [...new Set(nowPassing(known, report).map(({ id }) => id))];
   if (ids.length > 0)
     terminal.warn(`The baseline has checks that no longer fail: ${ids.join(', ')}. --update-baseline drops them.`);
   return known;

@@ -1,13 +1,13 @@
 /** The checking of one revision: its connections, and what the server said that it offers under it. */
-import type { Headers } from './drivers/driver.ts';
+import type { Headers } from './drivers/endpoint.ts';
 import type { Exchange } from './drivers/exchange.ts';
-import { heard, inconclusive, notApplicable } from './finding.ts';
+import { requireReply, inconclusive, notApplicable } from './finding.ts';
 import { at, isObject, objectsIn } from './json.ts';
 import type { Json } from './json.ts';
 import { isModern } from './revisions.ts';
 import type { Revision } from './revisions.ts';
-import type { Session, Variation } from './session.ts';
-import type { Subject } from './subject.ts';
+import type { Connection, Variation } from './connection.ts';
+import type { Target } from './target.ts';
 
 export const LISTS = {
   tools: { method: 'tools/list', capability: 'tools', key: 'name' },
@@ -30,20 +30,20 @@ export const ABSENT = 'mcpwire-check-no-such-name';
 
 const MAX_PAGES = 50;
 
-export class Visit {
-  readonly subject: Subject;
+export class ServerAtRevision {
+  readonly target: Target;
   readonly revision: Revision;
   /** The first is the one on which the revision was agreed. */
-  readonly sessions: Session[];
+  readonly connections: Connection[];
   /** The lists, as the tour first saw them. */
   readonly listings = new Map<ListName, Listing>();
-  #current: Session | undefined;
+  #current: Connection | undefined;
   readonly #shared = new Map<unknown, Promise<unknown>>();
 
-  constructor(subject: Subject, first: Session) {
-    this.subject = subject;
+  constructor(target: Target, first: Connection) {
+    this.target = target;
     this.revision = first.revision;
-    this.sessions = [first];
+    this.connections = [first];
     this.#current = first;
   }
 
@@ -52,11 +52,11 @@ export class Visit {
   }
 
   get opening(): Exchange {
-    return this.sessions[0]!.opening!;
+    return this.connections[0]!.opening!;
   }
 
   /** The connection that the running probe has used, if any. */
-  get current(): Session | undefined {
+  get current(): Connection | undefined {
     return this.#current;
   }
 
@@ -81,54 +81,54 @@ export class Visit {
   }
 
   /** A method that changes nothing and is known to work, for probes about something other than the method. */
-  get harmless(): string {
+  get safeMethod(): string {
     const listing = [...this.listings.values()].find(({ pages }) => pages[0]?.result);
     return listing ? LISTS[listing.name].method : this.modern ? 'server/discover' : 'ping';
   }
 
   /** The running probe's connection, opened on first use. */
-  async session(): Promise<Session> {
+  async connection(): Promise<Connection> {
     return (this.#current ??= await this.open());
   }
 
   /** One more connection, past its opening. It is closed when the probe ends. */
-  async open(): Promise<Session> {
-    const session = await this.connect();
-    if (await session.open()) return session;
-    return inconclusive(`A new connection got ${session.door.outcome}`, session.door);
+  async open(): Promise<Connection> {
+    const connection = await this.connect();
+    if (await connection.open()) return connection;
+    return inconclusive(`A new connection got ${connection.firstExchange.outcome}`, connection.firstExchange);
   }
 
   /** One more connection, on which nothing has been sent. */
-  async connect(headers?: Headers): Promise<Session> {
+  async connect(headers?: Headers): Promise<Connection> {
     // A server that agrees to a revision only when asked for another has to be asked in the same way again.
     const asked = at(this.opening.sent, 'params', 'protocolVersion') as Revision | undefined;
-    const session = await this.subject.connect(asked ?? this.revision, headers);
-    this.sessions.push(session);
-    return session;
+    const connection = await this.target.connect(asked ?? this.revision, headers);
+    this.connections.push(connection);
+    return connection;
   }
 
-  async leave(): Promise<void> {
+  async disconnect(): Promise<void> {
     this.#current = undefined;
-    await this.subject.disconnect();
+    await this.target.disconnect();
   }
 
   /** A probe's request. If the server does not deal with it, the check is inconclusive. */
   async ask(method: string, params?: Json, variation?: Variation): Promise<Exchange> {
-    return heard(await (await this.session()).request(method, params, { unusual: true, ...variation }));
+    return requireReply(await (await this.connection()).request(method, params, { unusual: true, ...variation }));
   }
 
   /** Runs a probe once for all the checks that judge it. */
-  once<Value>(probe: (visit: Visit) => Promise<Value>): Promise<Value> {
+  once<Value>(probe: (server: ServerAtRevision) => Promise<Value>): Promise<Value> {
     if (!this.#shared.has(probe)) this.#shared.set(probe, probe(this));
     return this.#shared.get(probe) as Promise<Value>;
   }
 
-  async list(name: ListName, session: Session): Promise<Listing> {
+  async list(name: ListName, connection: Connection): Promise<Listing> {
     const listing: Listing = { name, pages: [], items: [], whole: false };
     const cursors = new Set<string>();
     let params: Json | undefined;
     while (listing.pages.length < MAX_PAGES) {
-      const page = await session.request(LISTS[name].method, params);
+      const page = await connection.request(LISTS[name].method, params);
       listing.pages.push(page);
       listing.items = listing.items.concat(objectsIn(page.result?.[name]));
       const cursor = page.result?.nextCursor;
@@ -142,13 +142,13 @@ export class Visit {
 
   /** The harmless request as it should be, to show that what a probe then changes is the cause of what it gets. */
   async control(): Promise<Exchange> {
-    const control = await this.ask(this.harmless);
+    const control = await this.ask(this.safeMethod);
     return control.result ? control : inconclusive(`Even a correct ${control.method} got ${control.outcome}`, control);
   }
 
   /** Whether the server also speaks a legacy revision, which loosens several modern rules. */
   hasLegacy(): boolean {
-    return [...this.subject.offers.values()].some(({ result }) => result);
+    return [...this.target.initializations.values()].some(({ result }) => result);
   }
 
   requireModernOnly(): void {

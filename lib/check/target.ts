@@ -4,8 +4,9 @@ import { parseTarget } from '../client/detect.ts';
 import type { ParsedTarget, TransportName } from '../client/detect.ts';
 import { McpwireError } from '../jsonrpc/errors.ts';
 import { describeCommand, describeUrl, Secrets } from '../wire/redaction.ts';
-import { mergeHeaders } from './drivers/driver.ts';
-import type { Driver, Endpoint, Headers } from './drivers/driver.ts';
+import { mergeHeaders } from './drivers/endpoint.ts';
+import type { Driver } from './drivers/driver.ts';
+import type { Endpoint, Headers } from './drivers/endpoint.ts';
 import type { Exchange } from './drivers/exchange.ts';
 import { Recorder } from './drivers/recorder.ts';
 import type { Run } from './drivers/recorder.ts';
@@ -13,30 +14,27 @@ import type { Run } from './drivers/recorder.ts';
 import type { CheckOptions, CheckTarget } from './options.ts';
 import { NEWEST_LEGACY } from './revisions.ts';
 import type { Revision } from './revisions.ts';
-import { Session } from './session.ts';
+import { Connection } from './connection.ts';
+import type { SharedState } from './connection.ts';
 import { redactEvent } from './transcript.ts';
 
 /** Far enough apart that an id which is off by one names no other request. */
 const ID_STEP = 10;
 
-export class Subject {
+export class Target implements SharedState {
   /** Changes while the transport is being found. */
   address: ParsedTarget;
   readonly options: CheckOptions;
   readonly headers: Record<string, string> = {};
   readonly secrets = new Secrets();
   readonly timeoutMs: number;
-  /** How long the first answer on a new connection may take. */
   openingMs: number;
-  /** The first `initialize` that asked for each version. */
-  readonly offers = new Map<string, Exchange>();
-  /** Methods that went unanswered once, and are not waited for at length again. */
+  readonly initializations = new Map<string, Exchange>();
   readonly unanswered = new Set<string>();
-  /** Its responses come under ids that were never sent. */
   changesIds = false;
   readonly #process: Pick<CheckOptions, 'env' | 'cwd'>;
   readonly #run: Run;
-  readonly #open = new Set<Session>();
+  readonly #open = new Set<Connection>();
   #lastId = 1000;
 
   constructor(target: CheckTarget, options: CheckOptions) {
@@ -91,29 +89,29 @@ export class Subject {
   }
 
   /** A new connection on which no message has been sent. `headers` go with all of its requests. */
-  async connect(revision: Revision, headers: Headers = {}): Promise<Session> {
+  async connect(revision: Revision, headers: Headers = {}): Promise<Connection> {
     this.options.signal?.throwIfAborted();
     const recorder = this.recorder();
-    const session = new Session(this, revision, recorder, await this.#drive(recorder, headers));
-    this.#open.add(session);
-    return session;
+    const connection = new Connection(this, revision, recorder, await this.#drive(recorder, headers));
+    this.#open.add(connection);
+    return connection;
   }
 
   /** Closes every connection but one. */
-  async disconnect(kept?: Session): Promise<void> {
-    const closing = [...this.#open].filter((session) => session !== kept);
-    for (const session of closing) this.#open.delete(session);
-    await Promise.all(closing.map((session) => session.close()));
+  async disconnect(kept?: Connection): Promise<void> {
+    const closing = [...this.#open].filter((connection) => connection !== kept);
+    for (const connection of closing) this.#open.delete(connection);
+    await Promise.all(closing.map((connection) => connection.close()));
   }
 
   /** How the server answers `initialize` for a version. Asked once a run, on a connection that no check observes. */
-  async offer(version: string): Promise<Exchange> {
-    if (!this.offers.has(version)) {
-      const session = await this.connect(NEWEST_LEGACY);
-      await session.initialize(version);
-      await session.close();
+  async initializeAt(version: string): Promise<Exchange> {
+    if (!this.initializations.has(version)) {
+      const connection = await this.connect(NEWEST_LEGACY);
+      await connection.initialize(version);
+      await connection.close();
     }
-    return this.offers.get(version)!;
+    return this.initializations.get(version)!;
   }
 
   recorder(): Recorder {

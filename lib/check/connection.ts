@@ -4,9 +4,11 @@
  *
  * The checker acts on no capability, so it answers a server's `ping` and refuses every other request.
  */
+import type { TransportName } from '../client/detect.ts';
 import { MCPWIRE } from '../version.ts';
 import { encodeMirrored } from '../wire/header-values.ts';
-import type { Driver, Headers } from './drivers/driver.ts';
+import type { Driver } from './drivers/driver.ts';
+import type { Headers } from './drivers/endpoint.ts';
 import { Exchange } from './drivers/exchange.ts';
 import type { Sent } from './drivers/exchange.ts';
 import type { Recorder } from './drivers/recorder.ts';
@@ -14,12 +16,11 @@ import { at } from './json.ts';
 import type { Json } from './json.ts';
 import { isLegacy, isModern, META, since } from './revisions.ts';
 import type { Revision } from './revisions.ts';
-import type { Subject } from './subject.ts';
 
 const CLIENT_INFO = { name: `${MCPWIRE.name}-check`, version: MCPWIRE.version };
 /** How long a response under another id waits for the right one before it is taken as the answer. */
-const STRAY_MS = 1500;
-const KNOWN_STRAY_MS = 50;
+const WRONG_ID_MS = 1500;
+const KNOWN_WRONG_ID_MS = 50;
 const KNOWN_SILENCE_MS = 1000;
 const DELETE_MS = 2000;
 const MAX_REPLIES = 100;
@@ -35,7 +36,22 @@ export interface Variation {
   unusual?: boolean;
 }
 
-export class Session {
+/** What the connections to one server share: the settings of the run, and what it has learned of the server. */
+export interface SharedState {
+  readonly transport: TransportName;
+  readonly timeoutMs: number;
+  /** How long the first response on a new connection may take. */
+  openingMs: number;
+  /** The first `initialize` that asked for each version. */
+  readonly initializations: Map<string, Exchange>;
+  /** Methods that went unanswered once, and are not waited for at length again. */
+  readonly unanswered: Set<string>;
+  /** Its responses come under ids that were never sent. */
+  changesIds: boolean;
+  nextId(): number;
+}
+
+export class Connection {
   readonly recorder: Recorder;
   readonly driver: Driver;
   /** The one asked for, and after `initialize` the one agreed. */
@@ -44,12 +60,12 @@ export class Session {
   opening: Exchange | undefined;
   /** The `Mcp-Session-Id` that the server gave this connection, until it is deleted. */
   id: string | undefined;
-  readonly #subject: Subject;
+  readonly #target: SharedState;
   #replies = 0;
   #closing: Promise<void> | undefined;
 
-  constructor(subject: Subject, revision: Revision, recorder: Recorder, driver: Driver) {
-    this.#subject = subject;
+  constructor(target: SharedState, revision: Revision, recorder: Recorder, driver: Driver) {
+    this.#target = target;
     this.revision = revision;
     this.recorder = recorder;
     this.driver = driver;
@@ -61,7 +77,7 @@ export class Session {
   }
 
   /** Where a refusal to connect shows: the GET or upgrade of a channel if that failed, or else the first request. */
-  get door(): Exchange {
+  get firstExchange(): Exchange {
     const channel = this.driver.opening;
     const opened = channel?.succeeded === true || channel?.status === 101;
     return channel && !opened ? channel : (this.opening ?? this.recorder.exchanges[0]!);
@@ -70,11 +86,11 @@ export class Session {
   /** The revision's opening. Says whether the connection is then fit for use. */
   async open(): Promise<boolean> {
     if (this.modern) {
-      const { answer, status = 200, withheld } = await this.settle(this.start(), this.#subject.openingMs);
-      return answer !== undefined && status < 500 && !withheld;
+      const { response, status = 200, blocked } = await this.awaitResponse(this.start(), this.#target.openingMs);
+      return response !== undefined && status < 500 && !blocked;
     }
     if (!(await this.initialize()).result) return false;
-    await this.confirm();
+    await this.sendInitialized();
     return true;
   }
 
@@ -83,27 +99,27 @@ export class Session {
     const params = { protocolVersion, capabilities, clientInfo: CLIENT_INFO };
     const request = this.modern ? this.build('server/discover') : this.build('initialize', params);
     this.opening = this.send('request', request, { unusual: true });
-    const { offers } = this.#subject;
-    if (!this.modern && !offers.get(protocolVersion)?.result) offers.set(protocolVersion, this.opening);
+    const { initializations } = this.#target;
+    if (!this.modern && !initializations.get(protocolVersion)?.result)
+      initializations.set(protocolVersion, this.opening);
     return this.opening;
   }
 
   async initialize(version?: string): Promise<Exchange> {
-    const exchange = await this.settle(this.opening ?? this.start(version), this.#subject.openingMs);
+    const exchange = await this.awaitResponse(this.opening ?? this.start(version), this.#target.openingMs);
     const agreed = at(exchange.result, 'protocolVersion');
     if (isLegacy(agreed)) this.revision = agreed;
-    if (exchange.succeeded && this.#subject.transport === 'streamable-http')
-      this.id = exchange.header('mcp-session-id');
+    if (exchange.succeeded && this.#target.transport === 'streamable-http') this.id = exchange.header('mcp-session-id');
     return exchange;
   }
 
   /** Ends the legacy handshake. */
-  confirm(): Promise<Exchange> {
+  sendInitialized(): Promise<Exchange> {
     return this.notify('notifications/initialized');
   }
 
   build(method: string, params?: Json, variation: Variation = {}): Json {
-    const { id = this.#subject.nextId(), revision = this.revision, meta } = variation;
+    const { id = this.#target.nextId(), revision = this.revision, meta } = variation;
     const required = { [META.version]: revision, [META.capabilities]: {}, [META.clientInfo]: CLIENT_INFO };
     const _meta = isModern(revision) ? { ...required, ...meta } : meta;
     return { jsonrpc: '2.0', id, method, params: _meta ? { ...params, _meta } : params };
@@ -118,7 +134,7 @@ export class Session {
       const text = typeof message === 'string' ? message : JSON.stringify(message);
       this.driver.send(exchange, text, { ...this.headers(message), ...headers });
     } else {
-      Object.assign(exchange, { over: this.recorder.ended, unusual: true, unsent: true });
+      Object.assign(exchange, { noResponseReason: this.recorder.ended, unusual: true, unsent: true });
       this.recorder.log({ type: 'note', text: `${exchange.method} was not sent: ${this.recorder.ended}` }, exchange);
     }
     return exchange;
@@ -127,7 +143,7 @@ export class Session {
   /** The headers that Streamable HTTP requires beside a message. */
   headers(message?: unknown): Headers {
     const method = at(message, 'method');
-    if (this.#subject.transport !== 'streamable-http' || method === 'initialize') return {};
+    if (this.#target.transport !== 'streamable-http' || method === 'initialize') return {};
     const version = since('2025-06-18').includes(this.revision) ? this.revision : undefined;
     if (!this.modern) return { 'mcp-session-id': this.id, 'mcp-protocol-version': version };
     // Text that is no message still names a method, so that it is refused for its body and not for its headers.
@@ -139,73 +155,74 @@ export class Session {
 
   /** Resolves when the request is answered, when it cannot be any more, or when time is up. */
   request(method: string, params?: Json, variation: Variation = {}): Promise<Exchange> {
-    return this.settle(this.send('request', this.build(method, params, variation), variation));
+    return this.awaitResponse(this.send('request', this.build(method, params, variation), variation));
   }
 
-  async settle(exchange: Exchange, ms = this.#subject.timeoutMs): Promise<Exchange> {
+  async awaitResponse(exchange: Exchange, ms = this.#target.timeoutMs): Promise<Exchange> {
     const { recorder } = this;
-    const subject = this.#subject;
-    const settled = (): unknown => exchange.answer ?? exchange.over;
-    const stray = (): unknown => recorder.strays(exchange).length > 0;
-    const patience = subject.unanswered.has(exchange.method) ? Math.min(ms, KNOWN_SILENCE_MS) : ms;
+    const target = this.#target;
+    const settled = (): unknown => exchange.response ?? exchange.noResponseReason;
+    const unmatched = (): unknown => recorder.unmatchedResponses(exchange).length > 0;
+    const waitMs = target.unanswered.has(exchange.method) ? Math.min(ms, KNOWN_SILENCE_MS) : ms;
 
-    await recorder.until(() => settled() ?? stray(), patience);
-    if (!settled() && stray()) await recorder.until(settled, subject.changesIds ? KNOWN_STRAY_MS : STRAY_MS);
+    await recorder.until(() => settled() ?? unmatched(), waitMs);
+    if (!settled() && unmatched()) await recorder.until(settled, target.changesIds ? KNOWN_WRONG_ID_MS : WRONG_ID_MS);
     if (settled()) return exchange;
 
-    const standIn = recorder.strays(exchange).at(-1);
-    if (standIn) {
-      recorder.pair(standIn, exchange);
-      subject.changesIds = true;
+    const substitute = recorder.unmatchedResponses(exchange).at(-1);
+    if (substitute) {
+      recorder.pair(substitute, exchange);
+      target.changesIds = true;
     } else {
-      recorder.log({ type: 'note', text: `no response within ${patience} ms` }, exchange);
-      const telling = ms >= subject.timeoutMs / 4 && exchange !== this.opening && exchange.method !== 'tools/call';
-      if (telling) subject.unanswered.add(exchange.method);
+      recorder.log({ type: 'note', text: `no response within ${waitMs} ms` }, exchange);
+      const telling = ms >= target.timeoutMs / 4 && exchange !== this.opening && exchange.method !== 'tools/call';
+      if (telling) target.unanswered.add(exchange.method);
     }
     return exchange;
   }
 
   notify(method: string, params?: Json): Promise<Exchange> {
-    return this.provoke('notification', { jsonrpc: '2.0', method, params }, 0);
+    return this.sendAndWatch('notification', { jsonrpc: '2.0', method, params }, 0);
   }
 
   /**
    * Sends something to which silence is a likely reply. On a shared channel, silence is known by a barrier: a later
    * request was answered, and `quietMs` have passed since.
    */
-  async provoke(kind: Sent, message: unknown, quietMs: number): Promise<Exchange> {
+  async sendAndWatch(kind: Sent, message: unknown, quietMs: number): Promise<Exchange> {
     const { recorder } = this;
     const exchange = this.send(kind, message, { unusual: true });
-    const answered = (): boolean => exchange.answers.length >= Math.max(1, exchange.ids.length);
-    const over = (): unknown => answered() || exchange.over !== undefined;
+    const answered = (): boolean => exchange.responses.length >= Math.max(1, exchange.ids.length);
+    const noResponseReason = (): unknown => answered() || exchange.noResponseReason !== undefined;
     if (exchange.verb !== undefined) {
       const accepted = (): unknown => kind !== 'batch' && kind !== 'malformed' && exchange.form === 'events';
-      await recorder.until(() => exchange.end ?? (answered() || accepted()), this.#subject.timeoutMs);
-      if (this.#subject.transport === 'streamable-http') return exchange;
+      await recorder.until(() => exchange.end ?? (answered() || accepted()), this.#target.timeoutMs);
+      if (this.#target.transport === 'streamable-http') return exchange;
     }
-    const overtaken = !over() && (await this.barrier());
-    await recorder.until(() => over() || recorder.strays(exchange).length > 0, quietMs);
-    for (const stray of recorder.strays(exchange)) if (!stray.exchange) recorder.pair(stray, exchange);
-    if (overtaken && quietMs > 0 && !over()) {
-      exchange.over = 'a later request was answered';
+    const overtaken = !noResponseReason() && (await this.roundTrip());
+    await recorder.until(() => noResponseReason() || recorder.unmatchedResponses(exchange).length > 0, quietMs);
+    for (const unmatched of recorder.unmatchedResponses(exchange))
+      if (!unmatched.exchange) recorder.pair(unmatched, exchange);
+    if (overtaken && quietMs > 0 && !noResponseReason()) {
+      exchange.noResponseReason = 'a later request was answered';
       recorder.log({ type: 'note', text: `a later request was answered, and ${quietMs} ms passed` }, exchange);
     }
     return exchange;
   }
 
   /** A request that any server answers at once. Says whether this one did. */
-  async barrier(): Promise<boolean> {
+  async roundTrip(): Promise<boolean> {
     const methods = [this.modern ? 'server/discover' : 'ping', 'tools/list'];
-    for (const method of methods.filter((each) => each === 'tools/list' || !this.#subject.unanswered.has(each))) {
-      const { answer, status = 200 } = await this.request(method, undefined, { unusual: true });
-      if (answer && status < 500) return true;
+    for (const method of methods.filter((each) => each === 'tools/list' || !this.#target.unanswered.has(each))) {
+      const { response, status = 200 } = await this.request(method, undefined, { unusual: true });
+      if (response && status < 500) return true;
       if (this.recorder.ended !== undefined) return false;
     }
     return false;
   }
 
   /** Lets what the server sends unasked arrive. */
-  async linger(ms: number): Promise<void> {
+  async wait(ms: number): Promise<void> {
     await this.recorder.until(() => false, ms);
   }
 

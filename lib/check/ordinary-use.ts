@@ -1,0 +1,235 @@
+/**
+ * An ordinary client's use of the server: listen, list, read, get, complete, and call the tools that the user named.
+ * The tour judges nothing. It makes the traffic that most checks judge, so it is made whichever are selected.
+ */
+import { encodeMirrored } from '../wire/header-values.ts';
+import type { Exchange, Message } from './drivers/exchange.ts';
+import { at, isObject, objectsIn, show } from './json.ts';
+import type { Json } from './json.ts';
+import type { ToolCall } from './options.ts';
+import { META } from './revisions.ts';
+import type { Connection, Variation } from './connection.ts';
+import { metaOf } from './traffic.ts';
+import { LISTS } from './server-at-revision.ts';
+import type { ListName, ServerAtRevision } from './server-at-revision.ts';
+
+/** How many resources are read, and how many prompts got. */
+const SAMPLE = 8;
+const MAX_READ_BYTES = 2 ** 20;
+/** How long a stream may take to show that it is open. */
+export const STREAM_MS = 2000;
+/** How long the tour waits at its end for what trails behind a response. */
+export const LATE_MESSAGE_MS = 400;
+/** A tool may work for longer than anything else takes. */
+const CALL_TIMEOUT_FACTOR = 6;
+
+/** Legal ids that a careless server takes for absent, for another type, or for too large. */
+export const UNCOMMON_IDS = ['mcpwire-é-✓', 0, '', '77', 2 ** 40 + 1];
+
+export const ORDINARY_USE: Record<string, (server: ServerAtRevision, connection: Connection) => Promise<unknown>> = {
+  'opening streams': openStreams,
+  listing: list,
+  subscribing: subscribe,
+  reading: (server, connection) => withAndWithoutLogging(server, connection, read),
+  calling: (server, connection) => withAndWithoutLogging(server, connection, callNamed),
+  completing: complete,
+  'sending uncommon ids': sendUncommonIds,
+  'waiting for late messages': (_visit, connection) => connection.wait(LATE_MESSAGE_MS),
+};
+
+async function openStreams(server: ServerAtRevision, connection: Connection): Promise<void> {
+  if (server.modern) return;
+  if (server.target.transport === 'streamable-http') {
+    // Two, so that a message which is sent to every stream shows.
+    const { succeeded } = await connection.fetch('GET', {}, STREAM_MS);
+    await connection.roundTrip();
+    if (succeeded) await connection.fetch('GET', {}, STREAM_MS);
+  }
+  if (server.offers('logging')) await connection.request('logging/setLevel', { level: 'debug' });
+}
+
+async function list(server: ServerAtRevision, connection: Connection): Promise<void> {
+  for (const name of Object.keys(LISTS) as ListName[]) {
+    if (server.offers(LISTS[name].capability)) server.listings.set(name, await server.list(name, connection));
+  }
+}
+
+async function subscribe(server: ServerAtRevision, connection: Connection): Promise<void> {
+  const uris = texts(server.items('resources'), 'uri').slice(0, 1);
+  if (!server.modern) {
+    if (uris[0] && server.declared('resources', 'subscribe'))
+      await connection.request('resources/subscribe', { uri: uris[0] });
+    return;
+  }
+  const others = { promptsListChanged: true, resourcesListChanged: true, resourceSubscriptions: uris };
+  const first = await listen(connection, { toolsListChanged: true, ...others });
+  if (first.error !== undefined || messagesOf(first, connection).length === 0) return;
+  // Each kind is left out of one filter, so that a server which ignores filters shows, whatever it sends.
+  await listen(connection, { toolsListChanged: true }, `listen-${server.target.nextId()}`);
+  await listen(connection, others);
+}
+
+export async function listen(connection: Connection, notifications: Json, id?: string): Promise<Exchange> {
+  const request = connection.build('subscriptions/listen', { notifications }, { id });
+  const exchange = connection.send('request', request, { unusual: true });
+  await connection.recorder.until(
+    () => exchange.response ?? exchange.noResponseReason ?? messagesOf(exchange, connection)[0],
+    STREAM_MS,
+  );
+  return exchange;
+}
+
+/** The notifications of one subscription, in order, even where their tag is wrong or missing. */
+export function messagesOf(subscription: Exchange, { recorder }: Connection): Message[] {
+  const listens = recorder.exchanges.filter(({ method }) => method === 'subscriptions/listen');
+  return recorder.messages.filter(({ kind, json, frame }) => {
+    if (kind !== 'notification') return false;
+    if (subscription.form !== undefined && subscription.status === 200) return frame.carrier === subscription;
+    const tag = show(metaOf(json, META.subscription));
+    const named = listens.find(({ ids: [id] }) => tag === show(id) || tag === show(String(id)));
+    if (named || json.method !== ACKNOWLEDGED) return named === subscription;
+    return listens.findLast(({ start }) => start.order < frame.entry.order) === subscription;
+  });
+}
+
+export const ACKNOWLEDGED = 'notifications/subscriptions/acknowledged';
+
+/** A modern server may log only when asked to, so the work is done without asking and then with. */
+async function withAndWithoutLogging(
+  server: ServerAtRevision,
+  connection: Connection,
+  step: typeof readAndCall,
+): Promise<void> {
+  await step(server, connection, {});
+  if (server.modern && server.offers('logging')) await step(server, connection, { [META.logLevel]: 'debug' });
+}
+
+/** The requests that run the server's own code, each asking for progress. */
+export async function readAndCall(server: ServerAtRevision, connection: Connection, meta: Json): Promise<void> {
+  await read(server, connection, meta);
+  await callNamed(server, connection, meta);
+}
+
+function withProgress({ target }: ServerAtRevision, meta: Json): Variation {
+  return { meta: { ...meta, progressToken: `progress-${target.nextId()}` } };
+}
+
+async function read(server: ServerAtRevision, connection: Connection, meta: Json): Promise<void> {
+  await connection.request(server.safeMethod, undefined, withProgress(server, meta));
+  const small = server.items('resources').filter(({ size }) => typeof size !== 'number' || size <= MAX_READ_BYTES);
+  for (const uri of sample(texts(small, 'uri')))
+    await connection.request('resources/read', { uri }, withProgress(server, meta));
+  for (const prompt of sample(server.items('prompts').filter(({ name }) => typeof name === 'string'))) {
+    await connection.request('prompts/get', promptParams(prompt), withProgress(server, meta));
+  }
+}
+
+async function callNamed(server: ServerAtRevision, connection: Connection, meta: Json): Promise<void> {
+  for (const call of server.target.options.calls ?? []) {
+    const { code, error } = await callTool(server, connection, call, withProgress(server, meta));
+    const required = at(error, 'data', 'requiredCapabilities');
+    if (code !== -32021 || !isObject(required)) continue;
+    // With the capabilities the tool shows its questions, which are never answered. Without them again, it must not.
+    await callTool(server, connection, call, { meta: { ...meta, [META.capabilities]: required } });
+    await callTool(server, connection, call, { meta });
+  }
+}
+
+/** The value of a prompt's required argument. It serves as text, as a number and as an id. */
+export const PLACEHOLDER = '1';
+
+export function promptParams({ name, arguments: declared }: Json): Json {
+  const required = objectsIn(declared).filter((argument) => argument.required);
+  return { name, arguments: Object.fromEntries(texts(required, 'name').map((argument) => [argument, PLACEHOLDER])) };
+}
+
+export function callTool(
+  server: ServerAtRevision,
+  connection: Connection,
+  call: ToolCall,
+  variation: Variation = {},
+): Promise<Exchange> {
+  return connection.awaitResponse(
+    startCall(server, connection, call, variation),
+    server.target.timeoutMs * CALL_TIMEOUT_FACTOR,
+  );
+}
+
+export function startCall(
+  server: ServerAtRevision,
+  connection: Connection,
+  call: ToolCall,
+  variation: Variation,
+  extra?: Json,
+): Exchange {
+  const request = connection.build(
+    'tools/call',
+    { name: call.name, arguments: call.arguments ?? {}, ...extra },
+    variation,
+  );
+  const mirrored = mirroredArguments(server, call).map(([header, value]) => [header, encodeMirrored(value)]);
+  return connection.send('request', request, {
+    ...variation,
+    headers: { ...Object.fromEntries(mirrored), ...variation.headers },
+  });
+}
+
+export function toolOf(server: ServerAtRevision, name: unknown): Json | undefined {
+  return server.items('tools').find((tool) => tool.name === name);
+}
+
+/** The `Mcp-Param-*` headers of a call, with their values before encoding. */
+export function mirroredArguments(server: ServerAtRevision, call: ToolCall): [header: string, value: string][] {
+  const collect = (schema: unknown, value: unknown): [string, string][] => {
+    if (isObject(value)) return Object.keys(value).flatMap((key) => collect(at(schema, 'properties', key), value[key]));
+    const name = at(schema, 'x-mcp-header');
+    const primitive = typeof value === 'string' || typeof value === 'number' || typeof value === 'boolean';
+    return primitive && typeof name === 'string' && HEADER_TOKEN.test(name)
+      ? [[`mcp-param-${name.toLowerCase()}`, String(value)]]
+      : [];
+  };
+  const mirrors = server.modern && server.target.transport === 'streamable-http';
+  return mirrors ? collect(toolOf(server, call.name)?.inputSchema, call.arguments) : [];
+}
+
+export const HEADER_TOKEN = /^[\w!#$%&'*+.^`|~-]+$/;
+
+async function complete(server: ServerAtRevision, connection: Connection): Promise<void> {
+  if (!server.offers('completions')) return;
+  for (const params of completable(server)) await connection.request('completion/complete', params);
+}
+
+/** The params that ask to complete arguments of a few prompts and resource templates. */
+export function completable(server: ServerAtRevision): Json[] {
+  const ofPrompts = server
+    .items('prompts')
+    .flatMap(({ name, arguments: declared }) =>
+      texts(objectsIn(declared), 'name').map((argument) => ({ ref: { type: 'ref/prompt', name }, argument })),
+    );
+  const ofTemplates = texts(server.items('resourceTemplates'), 'uriTemplate').flatMap((uri) => {
+    const argument = /\{\W?(\w+)/.exec(uri)?.[1];
+    return argument ? [{ ref: { type: 'ref/resource', uri }, argument }] : [];
+  });
+  return sample([...ofPrompts, ...ofTemplates]).map(({ ref, argument }) => ({
+    ref,
+    argument: { name: argument, value: '' },
+  }));
+}
+
+async function sendUncommonIds(server: ServerAtRevision, connection: Connection): Promise<void> {
+  const { unanswered, changesIds } = server.target;
+  for (const id of UNCOMMON_IDS) await connection.request(server.safeMethod, undefined, { id, unusual: true });
+  // What these ids met with says nothing of how ordinary ones fare.
+  unanswered.delete(server.safeMethod);
+  server.target.changesIds = changesIds;
+}
+
+function texts(items: Json[], key: string): string[] {
+  return items.map((item) => item[key]).filter((value) => typeof value === 'string');
+}
+
+/** A few, spread from first to last, since neighbours in a list tend to be alike. */
+function sample<Item>(items: Item[]): Item[] {
+  if (items.length <= SAMPLE) return items;
+  return Array.from({ length: SAMPLE }, (_, index) => items[Math.round((index * (items.length - 1)) / (SAMPLE - 1))]!);
+}
