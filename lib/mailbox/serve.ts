@@ -1,10 +1,12 @@
-/** Assembles a mailbox from the public server API and a storage, and takes it apart in the opposite order. */
+/**
+ * Starts a mailbox server on a storage, using only the public server API, and closes its parts in the opposite order.
+ */
 import { agentTokens } from '../auth/index.ts';
 import { createServer, listen } from '../server/index.ts';
 import type { ListenOptions } from '../server/index.ts';
-import { PostOffice } from './post-office.ts';
+import { Delivery } from './delivery.ts';
 import type { Storage } from './storage.ts';
-import { INBOX, INSTRUCTIONS, offerMailbox } from './tools.ts';
+import { INBOX, INSTRUCTIONS, registerMailbox } from './tools.ts';
 
 export interface MailboxOptions extends Pick<ListenOptions, 'port' | 'host' | 'allowedHosts'> {
   readonly version: string;
@@ -30,13 +32,13 @@ export async function serveMailbox(storage: Storage, options: MailboxOptions): P
   try {
     const server = createServer({ name: 'mcpwire-mailbox', version, instructions: INSTRUCTIONS, onError });
     const onMail = (principal: string): Promise<void> => server.resourceUpdated(INBOX, { principal });
-    const office = new PostOffice({ mail, agents, bus: store, onMail, onError });
-    offerMailbox(server, office, agents);
+    const delivery = new Delivery({ mail, agents, bus: store, onMail, onError });
+    registerMailbox(server, delivery, agents);
     const listener = await listen(server, { ...address, store, verifyToken: agents.verify });
     return {
       url: listener.url,
       close() {
-        office.stopWaiting();
+        delivery.stopWaiting();
         return listener.close().finally(release);
       },
     };

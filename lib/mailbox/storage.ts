@@ -1,5 +1,5 @@
 /**
- * Where a mailbox keeps its agents and its mail: one contract, met by a folder and by Redis.
+ * Where a mailbox keeps its agents and its mail: one contract, implemented on a folder and on Redis.
  *
  * Mail is stored as the JSON text that its recipient will get. JSON escapes NUL and lone surrogates, which SQLite's
  * binding and UTF-8 would otherwise cut short or replace, so a body comes back exactly as it was sent.
@@ -9,7 +9,7 @@ import type { AgentStore } from '../auth/index.ts';
 import type { Store } from '../store/contract.ts';
 
 export const MAX_WAITING = 100_000;
-/** A day, and an hour for a clock that is set forward. */
+/** How long a sender's key is remembered: a day, plus an hour in case the clock is set forward. */
 export const KEY_LIFE_MS = 25 * 3_600_000;
 
 export interface Message {
@@ -30,7 +30,10 @@ export interface Receipt {
 
 /** A change has reached the disk by the time its promise resolves. */
 export interface MailStore {
-  /** Stores the message and its key in one step. A used key stores nothing, and is honoured even by a full inbox. */
+  /**
+   * Stores the message and its key in one step. A used key stores nothing, and returns the first id even if the inbox
+   * is full.
+   */
   add(to: string, message: Message, key: string | undefined): Promise<Receipt | 'inbox-full'>;
   /** The id of the message that was stored with a key. */
   idOf(key: string): Promise<string | undefined>;

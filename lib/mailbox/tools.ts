@@ -1,12 +1,12 @@
 /**
  * The mailbox as agents see it: four tools and one resource.
  *
- * Whose mail it is always comes from the token, so no argument can name another sender or another inbox.
+ * The caller's name always comes from the token, so no argument can name another sender or another inbox.
  */
 import type { AgentTokens } from '../auth/index.ts';
 import type { HandlerContext, Server } from '../server/index.ts';
-import { Refusal } from './post-office.ts';
-import type { Letter, PostOffice } from './post-office.ts';
+import { CallerError } from './delivery.ts';
+import type { OutgoingMessage, Delivery } from './delivery.ts';
 import { MAX_WAITING } from './storage.ts';
 
 /** One URI for all: each agent reads its own inbox there. */
@@ -96,33 +96,33 @@ const INBOX_RESOURCE = {
   mimeType: 'application/json',
 };
 
-export function offerMailbox(server: Server, office: PostOffice, agents: AgentTokens): void {
+export function registerMailbox(server: Server, delivery: Delivery, agents: AgentTokens): void {
   server.tool('list_agents', LIST_AGENTS, async () => ({
     structuredContent: { agents: (await agents.list()).map((name) => ({ name })) },
   }));
 
-  server.tool('send_message', SEND_MESSAGE, async (letter, context) => {
+  server.tool('send_message', SEND_MESSAGE, async (message, context) => {
     try {
-      return { structuredContent: { id: await office.send(callerOf(context), letter as Letter) } };
+      return { structuredContent: { id: await delivery.send(callerOf(context), message as OutgoingMessage) } };
     } catch (error) {
-      // What a handler throws is also reported to the operator, who need not hear of an agent's mistakes.
-      if (error instanceof Refusal) return { isError: true, content: [{ type: 'text', text: error.message }] };
+      // What a handler throws is also reported to the operator, who need not see an agent's mistakes.
+      if (error instanceof CallerError) return { isError: true, content: [{ type: 'text', text: error.message }] };
       throw error;
     }
   });
 
   server.tool('fetch_messages', FETCH_MESSAGES, async ({ limit = DEFAULT_LIMIT, waitMs = 0 }, context) => {
-    const messages = await office.fetch(callerOf(context), limit, waitMs, context.signal);
-    // The token was good when the wait began. Mail that came after it was revoked is not for its holder.
+    const messages = await delivery.fetch(callerOf(context), limit, waitMs, context.signal);
+    // The token was valid when the wait began. Mail that came after it was revoked is not for its holder.
     return { structuredContent: { messages: context.principal?.revoked?.aborted ? [] : messages } };
   });
 
   server.tool('ack_messages', ACK_MESSAGES, async ({ ids }, context) => ({
-    structuredContent: { acknowledged: await office.acknowledge(callerOf(context), ids) },
+    structuredContent: { acknowledged: await delivery.acknowledge(callerOf(context), ids) },
   }));
 
   server.resource(INBOX, INBOX_RESOURCE, async (_, context) =>
-    JSON.stringify({ messages: await office.peek(callerOf(context), DEFAULT_LIMIT) }),
+    JSON.stringify({ messages: await delivery.peek(callerOf(context), DEFAULT_LIMIT) }),
   );
 }
 

@@ -5,7 +5,7 @@
  *   sessions   plain data that expires when idle
  *   event log  each session's SSE streams, kept so that a client can resume them
  *   bus        messages between replicas, and change notifications
- *   leases     "whoever runs this request is still alive"
+ *   leases     proof that the replica which runs a request is still alive
  *
  * A store knows nothing of MCP: to it, every message is text. A method rejects only when the store cannot be reached,
  * and does so promptly; the server then answers 503. Calls that one process makes take effect in the order made.
@@ -24,29 +24,30 @@ export interface StoreLimits {
 }
 
 export interface LoggedEvent {
-  /** Its place in its stream: 1, 2, 3… */
+  /** Its number in its stream: 1, 2, 3… The stream's name and this number make the SSE event id. */
   readonly position: number;
   readonly data: string;
 }
 
+/** Receives one stream's events, to write them to the HTTP response that carries that stream. */
 export interface Follower {
-  /** Takes the stream's next events, in order. All that was missed comes in one call, before `follow` resolves. */
+  /** Takes the stream's next events, in order. The replayed events all come in one call, before `follow` resolves. */
   events(events: readonly LoggedEvent[]): void;
   /**
-   * No more events will come here: the stream had its last, another follower took it over, the session ended, or
-   * the store can no longer promise that nothing is skipped.
+   * No more events will come here: the stream had its last event, another follower replaced this one, the session
+   * ended, or the store can no longer promise that no event is skipped.
    */
   end(): void;
 }
 
 export type Stop = () => void;
 
-/** The stream of a session that is tied to no request, and to which `publish` appends. */
+/** The name of a session's GET stream, which belongs to no request. It is part of stored event ids, so it is fixed. */
 export const STANDING_STREAM = 'standing';
 
 declare const opaque: unique symbol;
 
-/** A store as users see it: something to pass on. The contract is not public, so that it can grow. */
+/** The public type of a store. It shows no method, so that the contract can change without breaking a program. */
 export interface OpaqueStore {
   readonly [opaque]?: never;
 }
@@ -54,39 +55,39 @@ export interface OpaqueStore {
 export interface Store extends OpaqueStore {
   /**
    * Called by each server that starts using the store; the function returned is called when that server has closed.
-   * A store holds connections and timers only while it is in use. Its data outlives that. `report` hears why
-   * the store cannot be reached, once for each outage.
+   * A store holds connections and timers only while it is in use. Its data outlives that. `report` is called
+   * with the cause when the store cannot be reached, once for each outage.
    */
   use(report?: (error: Error) => void): () => Promise<void>;
 
-  /** Resolves false, and makes nothing, if `maxSessions` exist. The limits bind the session for life. */
+  /** Resolves false, and makes nothing, if `maxSessions` exist. The session keeps these limits until it ends. */
   createSession(id: string, fields: SessionFields, limits: StoreLimits): Promise<boolean>;
-  /** Reading a session is what restarts its idle time. */
+  /** Reading a session restarts its idle time. */
   readSession(id: string): Promise<SessionFields | undefined>;
   updateSession(id: string, fields: SessionFields): Promise<void>;
-  /** Its log and its watches go with it, as they do when it expires. */
+  /** Also deletes its events and its watched topics, as expiry does. */
   deleteSession(id: string): Promise<void>;
 
   /**
-   * Adds an event to a stream, which begins with its first, and resolves to its position. To make room the oldest
-   * events go; one too large to keep still takes a position and reaches the follower. Resolves undefined, and adds
-   * nothing, if the session is gone or the stream has had its `last` event.
+   * Adds an event to a stream, creating the stream if it is new, and resolves to the event's position. The oldest
+   * events are dropped to make room. An event too large to keep still gets a position and reaches the follower.
+   * Resolves undefined, and adds nothing, if the session is gone or the stream has had its `last` event.
    */
   append(session: string, stream: string, data: string, last?: boolean): Promise<number | undefined>;
   /**
    * Replays a stream's events after a position, then goes on with new ones, as one operation, so that none falls
-   * between the two. A stream has one follower among all replicas: the newest. Resolves undefined, having called
-   * nothing, if there is no such stream or position, or if an event after it is no longer kept.
+   * between the two. A stream has one follower among all replicas: the newest. Resolves undefined, without
+   * calling the follower, if there is no such stream or position, or if an event after it is no longer kept.
    */
   follow(session: string, stream: string, after: number, follower: Follower): Promise<Stop | undefined>;
 
   /**
-   * Gives a message to the topic's subscribers in every replica, and appends it to the standing stream of each
+   * Gives a message to the topic's subscribers in every replica, and appends it to the GET stream of each
    * session that watches the topic. Resolves to whether there was a subscriber.
    */
   publish(topic: string, message: string): Promise<boolean>;
   /**
-   * The listener hears all that is published once this has resolved. After an outage the store subscribes again by
+   * The listener gets every message published after this resolves. After an outage the store subscribes again by
    * itself and calls the listener with no message, since some may have been missed.
    */
   subscribe(topic: string, listener: (message?: string) => void): Promise<Stop>;

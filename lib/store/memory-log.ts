@@ -10,8 +10,9 @@ interface Stream {
   readonly name: string;
   /** The position of its newest event. */
   length: number;
-  /** The position of the newest event that is not kept. Nobody can resume from before it. */
-  lost: number;
+  /** The position of the newest event that was dropped. A client cannot resume from an earlier position. */
+  lastDropped: number;
+  /** How many of its events are in the log. */
   kept: number;
   finished: boolean;
   follower?: Follower;
@@ -67,7 +68,7 @@ export class SessionLog {
   }
 
   append(name: string, data: string, last: boolean): number | undefined {
-    const stream = this.#streams.get(name) ?? { name, length: 0, lost: 0, kept: 0, finished: false };
+    const stream = this.#streams.get(name) ?? { name, length: 0, lastDropped: 0, kept: 0, finished: false };
     if (stream.finished) return undefined;
     this.#streams.set(name, stream);
     const position = ++stream.length;
@@ -75,15 +76,15 @@ export class SessionLog {
     this.#keep({ log: this, stream, position, data, bytes: Buffer.byteLength(data) + name.length + ENTRY_BYTES });
 
     stream.follower?.events([{ position, data }]);
-    if (last) dismissFollower(stream);
-    this.#forgetIfSpent(stream);
+    if (last) endFollower(stream);
+    this.#deleteIfDone(stream);
     return position;
   }
 
   follow(name: string, after: number, follower: Follower): Stop | undefined {
     const stream = this.#streams.get(name);
-    if (!stream || after < stream.lost || after > stream.length) return undefined;
-    dismissFollower(stream);
+    if (!stream || after < stream.lastDropped || after > stream.length) return undefined;
+    endFollower(stream);
 
     const missed: LoggedEvent[] = [];
     for (let entry = this.#oldest; entry; entry = entry.nextInSession) {
@@ -92,21 +93,21 @@ export class SessionLog {
     }
     stream.follower = follower;
     follower.events(missed);
-    if (stream.finished) dismissFollower(stream);
+    if (stream.finished) endFollower(stream);
     return () => {
       if (stream.follower === follower) stream.follower = undefined;
     };
   }
 
   discard(): void {
-    for (const stream of this.#streams.values()) dismissFollower(stream);
+    for (const stream of this.#streams.values()) endFollower(stream);
     while (this.#oldest) this.#dropOldest();
   }
 
   #keep(entry: Entry): void {
     const { maxReplayEvents, maxReplayBytes, maxTotalReplayBytes } = this.#limits;
     if (entry.bytes > Math.min(maxReplayBytes, maxTotalReplayBytes)) {
-      entry.stream.lost = entry.position;
+      entry.stream.lastDropped = entry.position;
       return;
     }
     if (this.#newest) this.#newest.nextInSession = entry;
@@ -132,16 +133,16 @@ export class SessionLog {
 
     const { stream } = entry;
     stream.kept--;
-    stream.lost = Math.max(stream.lost, entry.position);
-    this.#forgetIfSpent(stream);
+    stream.lastDropped = Math.max(stream.lastDropped, entry.position);
+    this.#deleteIfDone(stream);
   }
 
-  #forgetIfSpent(stream: Stream): void {
+  #deleteIfDone(stream: Stream): void {
     if (stream.finished && stream.kept === 0) this.#streams.delete(stream.name);
   }
 }
 
-function dismissFollower(stream: Stream): void {
+function endFollower(stream: Stream): void {
   const { follower } = stream;
   stream.follower = undefined;
   follower?.end();

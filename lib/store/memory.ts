@@ -1,8 +1,8 @@
 /**
  * The store of a single process, and the default.
  *
- * Expiry is judged whenever a session or lease is looked up. The sweep only gives back the memory of those that
- * nobody asks for again.
+ * Expiry is checked whenever a session or lease is looked up. The periodic sweep only frees the memory of those that
+ * are never looked up again.
  */
 import { randomBytes } from 'node:crypto';
 import { STANDING_STREAM } from './contract.ts';

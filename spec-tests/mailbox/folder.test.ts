@@ -3,7 +3,7 @@ import * as fs from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import t from 'tap';
-import { claimFolder } from '../../dist/mailbox/folder/claim.js';
+import { lockFolder } from '../../dist/mailbox/folder/lock.js';
 import { run, start } from '../../fixtures/cli/run.js';
 import { killRun } from '../../fixtures/mailbox/kill-run.js';
 import { addAgents, bytesOnDisk, connectAgent, scratchFolder, startMailbox } from '../../fixtures/mailbox/run.js';
@@ -138,7 +138,7 @@ t.test('a second server on the same folder is refused, even while the first is p
 
 t.test('of servers that start together, one gets the folder', async (t) => {
   const folder = scratchFolder();
-  const claims = await Promise.allSettled([1, 2, 3, 4].map(() => claimFolder(folder)));
+  const claims = await Promise.allSettled([1, 2, 3, 4].map(() => lockFolder(folder)));
   const won = claims.filter(({ status }) => status === 'fulfilled');
   t.equal(won.length, 1);
   await won[0].value();

@@ -1,5 +1,5 @@
 /**
- * The mail database at work: changes in shared transactions, and the disk's space.
+ * Runs queries on the mail database, groups changes into transactions, and watches the free space on the disk.
  *
  * Waiting for the disk is most of what a change costs, so all that arrive in one turn of the event loop share one
  * commit. SQLite runs on this thread and a transaction never spans an `await`, so a read sees only what is durable.
@@ -8,7 +8,7 @@ import { statfsSync, statSync } from 'node:fs';
 import type { Database, JSValue, Statement } from 'node-sqlite3-wasm';
 import { openDatabase } from './format.ts';
 
-/** Left free by new mail, because acknowledging, which is how space comes back, has to write too. */
+/** New mail may not use this last part of the disk. Acknowledging frees space, but must first be able to write. */
 const HEADROOM_BYTES = 512 * 1024;
 const PAGES_AT_ONCE = 64;
 
@@ -23,7 +23,7 @@ export class MailDatabase {
   readonly #database: Database;
   readonly #statements = new Map<string, Statement>();
   #changes: Change[] = [];
-  /** How much new mail the transaction under way may still take. Measured when it first asks. */
+  /** How many more bytes of new mail the current transaction may add. Measured at its first `requireRoom`. */
   #room: number | undefined;
 
   constructor(file: string) {
@@ -85,7 +85,7 @@ export class MailDatabase {
     }
   }
 
-  /** After a failure, so that a message that does not fit fails no other change. */
+  /** Used after a failed commit, so that one message that does not fit does not fail the other changes. */
   #commitSingly(changes: Change[]): void {
     this.#checkpoint();
     for (const change of changes) {
@@ -118,7 +118,7 @@ export class MailDatabase {
     }
   }
 
-  /** Mail is written twice, to the log and then to the database, and what the log holds has yet to be. */
+  /** Mail is written twice, to the log and then to the database. What is in the log still needs its second copy. */
   #measureRoom(): number {
     const { bavail, bsize, blocks } = statfsSync(this.#file);
     // Some file systems report no size at all.

@@ -39,7 +39,7 @@ const SCHEMA = `
   PRAGMA user_version = ${VERSION};
 `;
 
-/** The caller must have claimed the folder: a lock that is found here is taken to be a dead server's. */
+/** The caller must have locked the folder, so a SQLite lock that is found here was left by a killed server. */
 export function openDatabase(file: string): Database {
   rmSync(`${file}.lock`, { recursive: true, force: true });
   if (!existsSync(file)) create(file);

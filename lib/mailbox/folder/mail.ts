@@ -4,27 +4,27 @@
  */
 import { KEY_LIFE_MS, MAX_WAITING } from '../storage.ts';
 import type { MailStore, Message, Receipt } from '../storage.ts';
-import type { Release } from './claim.ts';
+import type { Release } from './lock.ts';
 import { MailDatabase } from './database.ts';
 
 /** What a message takes beside its text: its row, its index entries and its key. */
 const OVERHEAD_BYTES = 512;
-const TIDY_AFTER_ACK_MS = 500;
-const TIDY_EVERY_MS = 600_000;
+const CLEANUP_AFTER_ACK_MS = 500;
+const CLEANUP_INTERVAL_MS = 600_000;
 const KEYS_AT_ONCE = 100;
 
 export class FolderMail implements MailStore {
   readonly #database: MailDatabase;
   readonly #release: Release;
   readonly #warn: (text: string) => void;
-  readonly #clock = setInterval(() => this.#tidySoon(0), TIDY_EVERY_MS).unref();
-  #tidying: NodeJS.Timeout | undefined;
+  readonly #periodicCleanup = setInterval(() => this.#scheduleCleanup(0), CLEANUP_INTERVAL_MS).unref();
+  #nextCleanup: NodeJS.Timeout | undefined;
 
   constructor(file: string, release: Release, warn: (text: string) => void) {
     this.#database = new MailDatabase(file);
     this.#release = release;
     this.#warn = warn;
-    this.#tidySoon(0);
+    this.#scheduleCleanup(0);
   }
 
   add(to: string, message: Message, key: string | undefined): Promise<Receipt | 'inbox-full'> {
@@ -82,15 +82,15 @@ export class FolderMail implements MailStore {
       if (removed === 0) return 0;
       database.query('UPDATE inboxes SET waiting = waiting - ? WHERE recipient = ?', removed, agent);
       database.query('DELETE FROM inboxes WHERE recipient = ? AND waiting = 0', agent);
-      this.#tidySoon(TIDY_AFTER_ACK_MS);
+      this.#scheduleCleanup(CLEANUP_AFTER_ACK_MS);
       return removed;
     });
   }
 
   async close(): Promise<void> {
     this.#database.close();
-    clearInterval(this.#clock);
-    clearTimeout(this.#tidying);
+    clearInterval(this.#periodicCleanup);
+    clearTimeout(this.#nextCleanup);
     await this.#release();
   }
 
@@ -98,20 +98,20 @@ export class FolderMail implements MailStore {
     return this.#database.query<{ id: string }>('SELECT id FROM keys WHERE key = unhex(?)', key)[0]?.id;
   }
 
-  #tidySoon(delayMs: number): void {
-    this.#tidying ??= setTimeout(() => this.#tidy(), delayMs).unref();
+  #scheduleCleanup(delayMs: number): void {
+    this.#nextCleanup ??= setTimeout(() => this.#cleanUp(), delayMs).unref();
   }
 
-  /** Forgets old keys and shrinks the file, in steps so small that requests are served between them. */
-  #tidy(): void {
-    this.#tidying = undefined;
+  /** Deletes expired keys and shrinks the file, in steps so small that requests are served between them. */
+  #cleanUp(): void {
+    this.#nextCleanup = undefined;
     try {
       const expired = this.#database.query(
         'DELETE FROM keys WHERE key IN (SELECT key FROM keys WHERE expires_at < ? LIMIT ?) RETURNING 1',
         Date.now(),
         KEYS_AT_ONCE,
       );
-      if (expired.length === KEYS_AT_ONCE || this.#database.shrink()) this.#tidySoon(0);
+      if (expired.length === KEYS_AT_ONCE || this.#database.shrink()) this.#scheduleCleanup(0);
     } catch (error) {
       this.#warn(`The space of acknowledged mail cannot be given back just now: ${(error as Error).message}`);
     }

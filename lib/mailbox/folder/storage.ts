@@ -2,7 +2,7 @@
  * A mailbox in a folder, for one server.
  *
  *   agents/                  any process may change these
- *   mail.sqlite, and -wal    only the server that has claimed the folder opens these
+ *   mail.sqlite, and -wal    only the server that has locked the folder opens these
  */
 import { mkdir } from 'node:fs/promises';
 import { homedir } from 'node:os';
@@ -10,7 +10,7 @@ import { join, resolve } from 'node:path';
 import { folderAgentStore } from '../../auth/index.ts';
 import { memoryStore } from '../../store/memory.ts';
 import type { Storage } from '../storage.ts';
-import { claimFolder } from './claim.ts';
+import { lockFolder } from './lock.ts';
 
 export function defaultFolder(): string {
   const { XDG_DATA_HOME, LOCALAPPDATA } = process.env;
@@ -27,7 +27,7 @@ export function folderStorage(given: string): Storage {
 
     async openMail(warn) {
       await mkdir(folder, { recursive: true, mode: 0o700 });
-      const release = await claimFolder(folder);
+      const release = await lockFolder(folder);
       try {
         const { FolderMail } = await import('./mail.ts');
         return new FolderMail(join(folder, 'mail.sqlite'), release, warn);

@@ -1,8 +1,8 @@
 /**
  * Agents in Redis.
  *
- * A revocation leaves a notice, and each replica polls for notices. A published message would be sooner, but a replica
- * whose subscription had silently died would go on honouring the token.
+ * A revocation leaves a notice, and each replica polls for notices. A published message would be faster, but a replica
+ * whose subscription had silently broken would go on accepting the token.
  */
 import { randomUUID } from 'node:crypto';
 import type { AgentRecord, AgentStore } from '../../auth/index.ts';
@@ -44,7 +44,7 @@ function watchNotices(connection: RedisConnection, onRemoved: (name?: string) =>
   let failing = false;
   let timer: NodeJS.Timeout | undefined;
 
-  function take(notices: string[]): void {
+  function onNotices(notices: string[]): void {
     const fresh = notices[0] === newest ? 0 : notices.indexOf(newest ?? '');
     // When the last notice seen is no longer there, others may have gone unseen.
     if (failing || fresh === -1) onRemoved();
@@ -53,13 +53,13 @@ function watchNotices(connection: RedisConnection, onRemoved: (name?: string) =>
     failing = false;
   }
 
-  function fail(): void {
+  function onFailure(): void {
     if (!failing) onRemoved();
     failing = true;
   }
 
   async function poll(): Promise<void> {
-    await connection.run((redis) => redis.lrange(KEYS.revoked, 0, -1)).then(take, fail);
+    await connection.run((redis) => redis.lrange(KEYS.revoked, 0, -1)).then(onNotices, onFailure);
     timer?.refresh();
   }
 

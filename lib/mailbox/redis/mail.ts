@@ -34,7 +34,7 @@ const OLDEST = new Script(`
       if room < 0 and #found > 0 then break end
       found[#found + 1] = json
     else
-      -- A Redis that is allowed to evict has lost it. Its id must not stand in front of later mail for ever.
+      -- Redis has evicted the message. Remove its id, or it would block later mail.
       redis.call('ZREM', inbox, id)
     end
   end
@@ -67,7 +67,7 @@ export function redisMail(connection: RedisConnection): MailStore {
       return found.map((json) => JSON.parse(json) as Message);
     },
     remove: (agent, ids) => connection.evaluate(REMOVE, keysOf(agent), ids),
-    // The connection is the storage's.
+    // The storage owns the connection, and closes it.
     async close() {},
   };
 }

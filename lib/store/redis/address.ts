@@ -1,4 +1,7 @@
-/** Reads `redis://user:password@host:port/database`. No error repeats the URL, since any part of a bad one may be the password. */
+/**
+ * Reads `redis://user:password@host:port/database`. No error repeats the URL, since any part of a bad one may be the
+ * password.
+ */
 
 export interface Address {
   readonly host: string;
@@ -15,7 +18,7 @@ export function parseAddress(text: string): Address {
   const url = URL.canParse(text) ? new URL(text) : undefined;
   if (!url?.hostname || !/^rediss?:$/.test(url.protocol)) throw badUrl('cannot be read');
   if (!/^\/?\d*$/.test(url.pathname)) throw badUrl('has a path that is not a database number');
-  // Some hosts hand out URLs with `?family=0`, which asks for what is done anyway: IPv4 or IPv6, whichever there is.
+  // Some hosts hand out URLs with `?family=0`, which means "IPv4 or IPv6". We always allow both.
   if (url.hash || !/^(\?family=\d)?$/.test(url.search)) throw badUrl('has a query or a fragment');
   return {
     host: url.hostname.replace(/^\[|\]$/g, ''),
@@ -35,9 +38,9 @@ function decode(part: string): string {
   }
 }
 
-function badUrl(fault: string): TypeError {
+function badUrl(problem: string): TypeError {
   return new TypeError(
-    `The Redis URL ${fault}. Its form is redis://[user][:password@]host[:port][/database], or rediss://… for TLS. ` +
+    `The Redis URL ${problem}. Its form is redis://[user][:password@]host[:port][/database], or rediss://… for TLS. ` +
       'Percent-encode any / ? # or % in the password.',
   );
 }

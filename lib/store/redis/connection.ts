@@ -1,9 +1,9 @@
 /**
  * One connection to Redis that fails rather than waits.
  *
- * Left to itself, ioredis queues commands through an outage and repeats those that were in flight, so a request would
- * hang and an event could be logged twice. Here an ioredis client lives as long as its socket. When that breaks or
- * falls silent its commands reject, and the next command dials anew: recovery needs no timer and no state.
+ * By default, ioredis queues commands during an outage and repeats those that were in flight, so a request would
+ * hang and an event could be logged twice. Here an ioredis client lives as long as its socket. When the socket breaks
+ * or times out, its commands reject, and the next command connects again: recovery needs no timer and no state.
  */
 import { createHash } from 'node:crypto';
 import { createRequire } from 'node:module';
@@ -20,14 +20,17 @@ export type Argument = string | number | Buffer;
 
 export interface ConnectionEvents {
   /** Something was published on a channel to which this connection has subscribed. */
-  message?(channel: string, text: string): void;
+  onMessage?(channel: string, text: string): void;
   /** A working socket has ended, and its subscriptions with it. Not called for `close`. */
-  lost?(): void;
-  /** Redis has turned read-only. After a failover the old primary stays up, while its name leads to the new one. */
-  demoted?(): void;
+  onLost?(): void;
+  /**
+   * Redis has turned read-only. After a failover the old primary stays up, while its host name now points to the new
+   * one.
+   */
+  onReadOnly?(): void;
 }
 
-/** A Lua script, which Redis runs with nothing in between. Its text is sent once per socket. */
+/** A Lua script, which Redis runs atomically. Its text is sent once per socket. */
 export class Script {
   readonly lua: string;
   readonly name: string;
@@ -41,12 +44,12 @@ export class Script {
 export class RedisConnection {
   readonly #address: Address;
   readonly #events: ConnectionEvents;
-  readonly #underway = new Set<Promise<unknown>>();
+  readonly #inFlight = new Set<Promise<unknown>>();
   #client: Promise<Redis> | undefined;
   #connected: Redis | undefined;
   #closed = false;
 
-  /** Throws at once if the URL is bad or ioredis is not installed. Nothing is loaded or dialled until the first command. */
+  /** Throws at once if the URL is bad or ioredis is not installed. It does not connect until the first command. */
   constructor(url: string, events: ConnectionEvents = {}) {
     this.#address = parseAddress(url);
     this.#events = events;
@@ -56,19 +59,19 @@ export class RedisConnection {
   /** Commands are sent in the order of these calls. One that rejects may or may not have had its effect. */
   async run<T>(command: (redis: Redis) => Promise<T>): Promise<T> {
     if (this.#closed) throw this.#failure('the connection has been closed');
-    const reply = (this.#client ??= this.#dial()).then((redis) =>
+    const reply = (this.#client ??= this.#connect()).then((redis) =>
       command(corked(redis)).catch((error: Error) => {
-        const demoted = redis === this.#connected && error.message.includes('READONLY');
-        if (demoted || error.name !== 'ReplyError') this.#drop(redis);
-        if (demoted) this.#events.demoted?.();
+        const readOnly = redis === this.#connected && error.message.includes('READONLY');
+        if (readOnly || error.name !== 'ReplyError') this.#drop(redis);
+        if (readOnly) this.#events.onReadOnly?.();
         throw this.#failure(error);
       }),
     );
-    this.#underway.add(reply);
+    this.#inFlight.add(reply);
     try {
       return await reply;
     } finally {
-      this.#underway.delete(reply);
+      this.#inFlight.delete(reply);
     }
   }
 
@@ -83,16 +86,16 @@ export class RedisConnection {
   /** Lets the commands already given finish, and leaves nothing that keeps the process alive. */
   async close(): Promise<void> {
     this.#closed = true;
-    await Promise.allSettled(this.#underway);
-    this.hangUp();
+    await Promise.allSettled(this.#inFlight);
+    this.disconnect();
   }
 
   /** Ends the socket as if it had broken. */
-  hangUp(): void {
+  disconnect(): void {
     if (this.#connected) this.#drop(this.#connected);
   }
 
-  async #dial(): Promise<Redis> {
+  async #connect(): Promise<Redis> {
     const { default: ioredis } = await import('ioredis');
     const { secure, ...address } = this.#address;
     const redis = new ioredis.default({
@@ -104,13 +107,14 @@ export class RedisConnection {
       lazyConnect: true,
       retryStrategy: () => null,
       enableOfflineQueue: false,
-      // It would wait for as long as Redis takes to load its data. Without it, commands are refused meanwhile.
+      // The ready check would wait for as long as Redis takes to load its data. Without it, commands are refused
+      // meanwhile.
       enableReadyCheck: false,
       keepAlive: KEEP_ALIVE_MS,
       connectTimeout: TIMEOUT_MS,
       commandTimeout: TIMEOUT_MS,
     });
-    // `connect` rejects with no cause, and even resolves, on database 0, if the one asked for does not exist.
+    // The cause comes only as an event. If the database does not exist, `connect` even resolves, and uses database 0.
     let cause: unknown;
     redis.on('error', (error) => (cause ??= error));
     await redis.connect().catch((error: unknown) => (cause ??= error));
@@ -120,7 +124,7 @@ export class RedisConnection {
       throw this.#failure(cause);
     }
 
-    redis.on('message', (channel: string, text: string) => this.#events.message?.(channel, text));
+    redis.on('message', (channel: string, text: string) => this.#events.onMessage?.(channel, text));
     redis.stream.once('close', () => this.#drop(redis));
     return (this.#connected = redis);
   }
@@ -129,7 +133,7 @@ export class RedisConnection {
     if (redis !== this.#connected) return;
     this.#client = this.#connected = undefined;
     redis.stream.destroy();
-    if (!this.#closed) this.#events.lost?.();
+    if (!this.#closed) this.#events.onLost?.();
   }
 
   /** Only the text of ioredis's error is kept: the error itself holds the command's arguments, those of AUTH too. */
@@ -138,8 +142,10 @@ export class RedisConnection {
     // A name with several addresses fails with an AggregateError, which has a code and no message.
     const text = cause instanceof Error ? cause.message || String((cause as { code?: string }).code) : String(cause);
     // Redis quotes the arguments of a command that it does not know, and may cut them short.
-    const said = text.replace(/, with args beginning with.*/s, '');
-    return new Error(`Redis at ${host}:${port} failed: ${password ? said.replaceAll(password, '[redacted]') : said}`);
+    const reason = text.replace(/, with args beginning with.*/s, '');
+    return new Error(
+      `Redis at ${host}:${port} failed: ${password ? reason.replaceAll(password, '[redacted]') : reason}`,
+    );
   }
 }
 

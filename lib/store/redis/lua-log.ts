@@ -3,7 +3,7 @@
  *
  * A session's kept events are fields of its hash, found by stream and position, so a replay reads only what was
  * missed. A queue in the same hash has them in order of age, and OLDEST ranks the sessions by the head of that queue:
- * dropping the oldest event, of one session or of all, searches nothing.
+ * the oldest event, of one session or of all, is found without a search.
  */
 export const LOG = `
 -- About what an event costs beyond its text. Without it, empty events would be free.
@@ -24,7 +24,8 @@ local function eventField(name, position)
   return 'event:' .. position .. ':' .. name
 end
 
--- Redis disconnects a subscriber that is sent too much at once, so a large message waits in a key to be collected.
+-- Redis disconnects a subscriber that is sent too much at once, so a large message is put in a key (a parcel)
+-- and only the key's name is published.
 local function send(channel, text)
   if #text <= MAX_INLINE_BYTES then return redis.call('PUBLISH', channel, '=' .. text) > 0 end
   local parcel = prefix .. 'parcel:' .. now() .. '-'
@@ -38,7 +39,7 @@ local function send(channel, text)
   return readers > 0
 end
 
-local function dismissFollower(stream)
+local function endFollower(stream)
   if stream.follower then send(stream.follower, 'end') end
   stream.follower = nil
 end
@@ -51,8 +52,8 @@ local function saveStream(id, name, stream)
   end
 end
 
--- Returns the bytes of this session, and of all.
-local function account(id, bytes)
+-- Returns the new byte counts of this session and of all sessions.
+local function addBytes(id, bytes)
   return redis.call('HINCRBY', USAGE, 'session:' .. id, bytes), redis.call('HINCRBY', USAGE, 'bytes', bytes)
 end
 
@@ -67,16 +68,16 @@ local function dropOldest(id)
 
   local head = load(id, 'queue:' .. (place + 1))
   if head then redis.call('ZADD', OLDEST, head.serial, id) else redis.call('ZREM', OLDEST, id) end
-  return account(id, -entry.bytes)
+  return addBytes(id, -entry.bytes)
 end
 
 local function trimAll(maxBytes)
   sweep()
   while tonumber(redis.call('HGET', USAGE, 'bytes')) > maxBytes do
     local id = redis.call('ZRANGE', OLDEST, 0, 0)[1]
-    -- Only if Redis has evicted the index.
+    -- The index is empty here only if Redis has evicted it.
     if not id then return end
-    if exists(id) then dropOldest(id) else forget(id) end
+    if exists(id) then dropOldest(id) else deleteSession(id) end
   end
 end
 
@@ -84,7 +85,7 @@ local function keep(id, limits, entry, data)
   entry.serial = redis.call('HINCRBY', USAGE, 'events', 1)
   local place = redis.call('HINCRBY', keyOf(id), 'queued', 1)
   redis.call('HSET', keyOf(id), eventField(entry.stream, entry.position), data, 'queue:' .. place, cjson.encode(entry))
-  local bytes, totalBytes = account(id, entry.bytes)
+  local bytes, totalBytes = addBytes(id, entry.bytes)
   if redis.call('ZADD', OLDEST, 'NX', entry.serial, id) == 1 then expireIndexes() end
 
   local count = place - redis.call('HGET', keyOf(id), 'dropped')
@@ -104,11 +105,12 @@ local function append(id, name, data, last)
   local fits = bytes <= math.min(limits.maxReplayBytes, limits.maxTotalReplayBytes)
   stream.length, stream.finished = position, last
   if fits then stream.kept = stream.kept + 1 else stream.lost = position end
-  -- A Redis that is full or read-only refuses a script's first write, and nobody may have heard of the event by then.
+  -- Write before sending: a Redis that is full or read-only refuses a script's first write, and the event is then not
+  -- sent.
   save(id, 'stream:' .. name, stream)
 
   if stream.follower and not send(stream.follower, position .. ' ' .. data) then stream.follower = nil end
-  if last then dismissFollower(stream) end
+  if last then endFollower(stream) end
   saveStream(id, name, stream)
   if fits then keep(id, limits, { stream = name, position = position, bytes = bytes }, data) end
   return position

@@ -3,7 +3,7 @@
  *
  * All of a session, its log too, is one hash. It therefore expires whole, with no replica running, and no part can
  * outlive another. Five shared keys index the sessions and expire with the last of them. An index may still name a
- * session that has expired; whoever notices calls `forget`.
+ * session that has expired; the script that notices calls `deleteSession`.
  */
 export const SESSIONS = `
 local prefix = ARGV[1]
@@ -39,12 +39,13 @@ local function touch(id, idleMs)
   expireIndexes()
 end
 
--- The length keeps any two texts apart, and the pairs that share a first text sort together.
+-- Joins two texts into one member of a sorted set. The length makes it unambiguous, and equal first texts sort
+-- together.
 local function pair(first, second)
   return #first .. ':' .. first .. ':' .. second
 end
 
--- The bounds of those pairs, from a second text on. No UTF-8 text holds the byte 255.
+-- The range of the pairs with this first text, starting at a given second text. No UTF-8 text holds the byte 255.
 local function bounds(first, from)
   return '[' .. pair(first, from), '(' .. pair(first, string.char(255))
 end
@@ -63,7 +64,7 @@ local function unwatch(id, topics)
   end
 end
 
-local function forget(id)
+local function deleteSession(id)
   redis.call('UNLINK', keyOf(id))
   redis.call('ZREM', EXPIRIES, id)
   redis.call('ZREM', OLDEST, id)
@@ -74,8 +75,9 @@ local function forget(id)
   redis.call('HINCRBY', USAGE, 'bytes', 0 - bytes)
 end
 
--- A few at a time, since Redis does nothing else meanwhile. Each new session sweeps, so the sweep keeps up.
+-- Deletes a few expired sessions, since Redis does nothing else meanwhile. It runs for each new session, so it keeps
+-- up.
 local function sweep()
-  for _, id in ipairs(redis.call('ZRANGEBYSCORE', EXPIRIES, '-inf', '(' .. now(), 'LIMIT', 0, 32)) do forget(id) end
+  for _, id in ipairs(redis.call('ZRANGEBYSCORE', EXPIRIES, '-inf', '(' .. now(), 'LIMIT', 0, 32)) do deleteSession(id) end
 end
 `;

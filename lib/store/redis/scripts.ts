@@ -35,9 +35,9 @@ redis.call('HSET', keyOf(id), 'fields', cjson.encode(fields))
 export const DELETE = new Script(`${SESSIONS}${LOG}
 local id = ARGV[2]
 for _, field in ipairs(redis.call('HKEYS', keyOf(id))) do
-  if field:find('^stream:') then dismissFollower(load(id, field)) end
+  if field:find('^stream:') then endFollower(load(id, field)) end
 end
-forget(id)
+deleteSession(id)
 `);
 
 export const APPEND = new Script(`${SESSIONS}${LOG}
@@ -54,7 +54,7 @@ if not stream.finished then
   local previous = { follower = stream.follower }
   stream.follower = channel
   saveStream(id, name, stream)
-  dismissFollower(previous)
+  endFollower(previous)
 end
 local missed = {}
 for position = after + 1, stream.length do
@@ -67,20 +67,22 @@ export const TIME_LEFT = new Script(`${SESSIONS}
 return redis.call('PTTL', keyOf(ARGV[2]))
 `);
 
-export type Published = [heard: 0 | 1, nextWatcher?: string];
+export type Published = [hadSubscriber: 0 | 1, nextWatcher?: string];
 
-/** A thousand watchers at a time, so that Redis serves others in between. Subscribers hear with the first thousand. */
+/**
+ * A thousand watchers at a time, so that Redis serves others in between. Subscribers get it with the first thousand.
+ */
 export const PUBLISH = new Script(`${SESSIONS}${LOG}
 local topic, channel, message, from = ARGV[2], ARGV[3], ARGV[4], ARGV[5]
 local watchers = pairedWith(WATCHERS, topic, from, 1001)
 for i = 1, math.min(#watchers, 1000) do
   local id = watchers[i]
-  if not append(id, '${STANDING_STREAM}', message, false) and not exists(id) then forget(id) end
+  if not append(id, '${STANDING_STREAM}', message, false) and not exists(id) then deleteSession(id) end
 end
 return { from == '' and send(channel, message) and 1 or 0, watchers[1001] }
 `);
 
-export const COLLECT = new Script(`
+export const READ_LARGE_MESSAGE = new Script(`
 local parcel = ARGV[2]
 local text = redis.call('HGET', parcel, 'text')
 if text and redis.call('HINCRBY', parcel, 'readers', -1) <= 0 then redis.call('UNLINK', parcel) end

@@ -1,21 +1,23 @@
 /**
  * The store of several processes: the contract, on Redis.
  *
- * It has two connections while it is in use: one runs the scripts, in the order of the calls, and one hears the bus.
- * It remembers nothing that Redis does not also have, so any replica may die at any moment.
+ * It has two connections while it is in use: one runs the scripts, in the order of the calls, and one subscribes to the
+ * bus. It remembers nothing that Redis does not also have, so any replica may be killed at any moment.
  */
 import { randomBytes, randomUUID } from 'node:crypto';
 import type { Follower, SessionFields, Stop, Store, StoreLimits } from '../contract.ts';
 import { parseAddress } from './address.ts';
 import { Bus } from './bus.ts';
 import { RedisConnection, type Argument, type Script } from './connection.ts';
-import { Following } from './following.ts';
+import { StreamReader } from './stream-reader.ts';
 import * as scripts from './scripts.ts';
 
 export interface RedisStoreOptions {
   /** `redis://[user][:password@]host[:port][/database]`, or `rediss://…` for TLS. */
   readonly url: string;
-  /** Begins every key. Replicas of one server share it, and different servers on one Redis must not. Default `mcpwire`. */
+  /**
+   * Begins every key. Replicas of one server share it, and different servers on one Redis must not. Default `mcpwire`.
+   */
   readonly keyPrefix?: string | undefined;
 }
 
@@ -37,7 +39,7 @@ class RedisStore implements Store {
   readonly #keys: string;
   readonly #channels: string;
   readonly #users = new Set<{ report: Report | undefined }>();
-  #link: { commands: RedisConnection; bus: Bus };
+  #connections: { commands: RedisConnection; bus: Bus };
   #closed = false;
   #failing = false;
   #sealingKey = randomBytes(32).toString('base64');
@@ -47,11 +49,11 @@ class RedisStore implements Store {
     this.#keys = keys;
     // Channels, unlike keys, are common to all of a Redis's databases.
     this.#channels = `${keys}${parseAddress(url).db}:`;
-    this.#link = this.#newLink();
+    this.#connections = this.#newConnections();
   }
 
   use(report?: Report): () => Promise<void> {
-    if (this.#closed) this.#link = this.#newLink();
+    if (this.#closed) this.#connections = this.#newConnections();
     this.#closed = false;
     const user = { report };
     this.#users.add(user);
@@ -60,7 +62,7 @@ class RedisStore implements Store {
     return async () => {
       if (!this.#users.delete(user) || this.#users.size > 0) return;
       this.#closed = true;
-      await Promise.all([this.#link.bus.close(), this.#link.commands.close()]);
+      await Promise.all([this.#connections.bus.close(), this.#connections.commands.close()]);
     };
   }
 
@@ -87,27 +89,27 @@ class RedisStore implements Store {
 
   async follow(session: string, stream: string, after: number, follower: Follower): Promise<Stop | undefined> {
     const channel = `${this.#channels}follower:${randomUUID()}`;
-    const following = new Following(follower, after, () => this.#run(scripts.TIME_LEFT, session));
-    const unsubscribe = await this.#reported(this.#link.bus.subscribe(channel, following));
+    const reader = new StreamReader(follower, after, () => this.#run(scripts.TIME_LEFT, session));
+    const unsubscribe = await this.#reportFailure(this.#connections.bus.subscribe(channel, reader));
     let replay: scripts.Replay | null = null;
     try {
       replay = await this.#run<scripts.Replay | null>(scripts.FOLLOW, session, stream, after, channel);
     } finally {
       if (!replay) unsubscribe();
     }
-    return replay ? following.start(replay, unsubscribe) : undefined;
+    return replay ? reader.start(replay, unsubscribe) : undefined;
   }
 
   async publish(topic: string, message: string): Promise<boolean> {
     const publishFrom = (watcher: string): Promise<scripts.Published> =>
       this.#run(scripts.PUBLISH, topic, this.#channelOf(topic), message, watcher);
-    const [heard, second] = await publishFrom('');
+    const [hadSubscriber, second] = await publishFrom('');
     for (let next = second; next !== undefined;) [, next] = await publishFrom(next);
-    return heard === 1;
+    return hadSubscriber === 1;
   }
 
   subscribe(topic: string, listener: (message?: string) => void): Promise<Stop> {
-    return this.#reported(this.#link.bus.subscribe(this.#channelOf(topic), { hear: listener }));
+    return this.#reportFailure(this.#connections.bus.subscribe(this.#channelOf(topic), { onMessage: listener }));
   }
 
   async watch(session: string, topics: readonly string[], maxTopics: number): Promise<boolean> {
@@ -126,16 +128,19 @@ class RedisStore implements Store {
     return (await this.#run(scripts.HAS_LEASE, name)) === 1;
   }
 
-  /** Asked each time, and offering the last one known: if Redis has lost the key, the replicas put it back and still agree. */
+  /**
+   * Asks Redis each time, and offers the last key seen. If Redis has lost the key, the replicas restore it and still
+   * agree.
+   */
   async sealingKey(): Promise<Uint8Array> {
     this.#sealingKey = await this.#run<string>(scripts.SEALING_KEY, this.#sealingKey);
     return Buffer.from(this.#sealingKey, 'base64');
   }
 
-  #newLink(): { commands: RedisConnection; bus: Bus } {
-    const bus = new Bus(this.#url, (key) => this.#run(scripts.COLLECT, key));
-    // The new primary does not count the old one's subscribers, and so would take every follower for gone.
-    return { bus, commands: new RedisConnection(this.#url, { demoted: () => bus.reconnect() }) };
+  #newConnections(): { commands: RedisConnection; bus: Bus } {
+    const bus = new Bus(this.#url, (key) => this.#run(scripts.READ_LARGE_MESSAGE, key));
+    // The new primary does not count the old one's subscribers, so the bus must move to it too.
+    return { bus, commands: new RedisConnection(this.#url, { onReadOnly: () => bus.reconnect() }) };
   }
 
   #channelOf(topic: string): string {
@@ -143,11 +148,11 @@ class RedisStore implements Store {
   }
 
   #run<T>(script: Script, ...args: Argument[]): Promise<T> {
-    return this.#reported(this.#link.commands.evaluate<T>(script, [], [this.#keys, ...args]));
+    return this.#reportFailure(this.#connections.commands.evaluate<T>(script, [], [this.#keys, ...args]));
   }
 
-  /** Clients are told only that the store failed. The operator is told why, once for each run of failures. */
-  async #reported<T>(attempt: Promise<T>): Promise<T> {
+  /** Clients are told only that the store failed. The operator is told why, once for each outage. */
+  async #reportFailure<T>(attempt: Promise<T>): Promise<T> {
     try {
       const result = await attempt;
       this.#failing = false;

@@ -1,11 +1,12 @@
 /**
  * The mailbox's rules, whatever stores the mail.
  *
- *   send   ->  stored durably  ->  announced  ->  its id
- *   fetch  ->  the oldest that wait; with none, it may wait for an announcement
- *   ack    ->  gone
+ *   send   ->  stored durably  ->  recipient notified  ->  its id
+ *   fetch  ->  the oldest messages; if there are none, it may wait for a notification
+ *   ack    ->  deleted
  *
- * An announcement is only a hint to look. The mail is in the store before it, and stays there until acknowledged.
+ * A notification only says that the inbox should be read. The mail is stored before it, and stays there until
+ * acknowledged.
  */
 import { v7 as timeOrderedId } from 'uuid';
 import type { AgentTokens } from '../auth/index.ts';
@@ -21,65 +22,65 @@ const MAX_FETCHED_BYTES = 4 * 1024 * 1024;
 const IDS_AT_ONCE = 1000;
 
 /** The caller asked for what the rules do not allow. Nothing is wrong with the mailbox. */
-export class Refusal extends Error {}
+export class CallerError extends Error {}
 
-export interface Letter {
+export interface OutgoingMessage {
   readonly to: string;
   readonly body: string;
   readonly key?: string | undefined;
   readonly replyTo?: string | undefined;
 }
 
-export interface PostOfficeParts {
+export interface DeliveryOptions {
   readonly mail: MailStore;
   readonly agents: AgentTokens;
-  /** Carries announcements to fetches that wait, on any replica. */
+  /** Carries notifications to waiting fetches, on any replica. */
   readonly bus: Pick<Store, 'publish' | 'subscribe'>;
-  /** Tells an agent's subscribers. */
+  /** Notifies the clients that subscribe to an agent's inbox. */
   readonly onMail: (agent: string) => Promise<void>;
   readonly onError: (error: unknown) => void;
 }
 
 const topicOf = (agent: string): string => `mailbox:${agent}`;
 
-export class PostOffice {
-  readonly #parts: PostOfficeParts;
-  readonly #waits = new Set<() => void>();
+export class Delivery {
+  readonly #options: DeliveryOptions;
+  readonly #waitingFetches = new Set<() => void>();
   #closing = false;
 
-  constructor(parts: PostOfficeParts) {
-    this.#parts = parts;
+  constructor(options: DeliveryOptions) {
+    this.#options = options;
   }
 
-  async send(from: string, { to, body, key: givenKey, replyTo }: Letter): Promise<string> {
-    const { mail, agents } = this.#parts;
+  async send(from: string, { to, body, key: givenKey, replyTo }: OutgoingMessage): Promise<string> {
+    const { mail, agents } = this.#options;
     const bytes = Buffer.byteLength(body);
     if (bytes > MAX_BODY_BYTES) {
-      throw new Refusal(`The body has ${bytes} bytes, over the limit of 1 MiB (${MAX_BODY_BYTES} bytes of UTF-8).`);
+      throw new CallerError(`The body has ${bytes} bytes, over the limit of 1 MiB (${MAX_BODY_BYTES} bytes of UTF-8).`);
     }
     const key = givenKey === undefined ? undefined : storedKey(from, givenKey);
     if (!(await agents.get(to))) {
       // A send that succeeded stays safe to repeat after its recipient is revoked.
       const id = key && (await mail.idOf(key));
       if (id) return id;
-      throw new Refusal(`Unknown recipient: there is no agent named ${JSON.stringify(to)}. See list_agents.`);
+      throw new CallerError(`Unknown recipient: there is no agent named ${JSON.stringify(to)}. See list_agents.`);
     }
 
     // Ids in time order fill an index from one end, where random ones would touch a new page each.
     const message = { id: timeOrderedId(), from, body, replyTo, sentAt: new Date().toISOString() };
     const receipt = await mail.add(to, message, key);
     if (receipt === 'inbox-full') {
-      throw new Refusal(
+      throw new CallerError(
         `The inbox of "${to}" is full: ${MAX_WAITING.toLocaleString('en')} messages wait to be acknowledged.`,
       );
     }
-    // A repeat announces too, since the replica that stored the first may have died before it could.
-    if (receipt.waiting) this.#announce(to);
+    // A repeated send notifies too, since the replica that stored the message may have stopped before it notified.
+    if (receipt.waiting) this.#notify(to);
     return receipt.id;
   }
 
   peek(agent: string, limit: number): Promise<Message[]> {
-    return this.#parts.mail.oldest(agent, Math.min(limit, MAX_FETCHED), MAX_FETCHED_BYTES);
+    return this.#options.mail.oldest(agent, Math.min(limit, MAX_FETCHED), MAX_FETCHED_BYTES);
   }
 
   /** As `peek`, but an empty inbox is watched until mail comes, the time is up, or the mailbox closes. */
@@ -88,25 +89,25 @@ export class PostOffice {
     if (waiting.length > 0 || waitMs === 0) return waiting;
 
     let wake = (): void => {};
-    let over = false;
+    let ended = false;
     const end = (): void => {
-      over = true;
+      ended = true;
       wake();
     };
     // Subscribing comes before looking again, so that no message falls between the two.
-    const unsubscribe = await this.#parts.bus.subscribe(topicOf(agent), () => wake());
+    const unsubscribe = await this.#options.bus.subscribe(topicOf(agent), () => wake());
     const timer = setTimeout(end, waitMs);
     signal.addEventListener('abort', end);
-    this.#waits.add(end);
+    this.#waitingFetches.add(end);
     try {
       for (;;) {
         const woken = new Promise<void>((resolve) => (wake = resolve));
         const messages = await this.peek(agent, limit);
-        if (messages.length > 0 || over || this.#closing || signal.aborted) return messages;
+        if (messages.length > 0 || ended || this.#closing || signal.aborted) return messages;
         await woken;
       }
     } finally {
-      this.#waits.delete(end);
+      this.#waitingFetches.delete(end);
       signal.removeEventListener('abort', end);
       clearTimeout(timer);
       unsubscribe();
@@ -116,19 +117,19 @@ export class PostOffice {
   async acknowledge(agent: string, ids: readonly string[]): Promise<number> {
     let acknowledged = 0;
     for (let start = 0; start < ids.length; start += IDS_AT_ONCE) {
-      acknowledged += await this.#parts.mail.remove(agent, ids.slice(start, start + IDS_AT_ONCE));
+      acknowledged += await this.#options.mail.remove(agent, ids.slice(start, start + IDS_AT_ONCE));
     }
     return acknowledged;
   }
 
-  /** Lets every fetch that waits answer now, rather than be cut off by the shutdown. */
+  /** Lets every waiting fetch answer now, rather than be cut off by the shutdown. */
   stopWaiting(): void {
     this.#closing = true;
-    for (const end of this.#waits) end();
+    for (const end of this.#waitingFetches) end();
   }
 
-  #announce(agent: string): void {
-    const { bus, onMail, onError } = this.#parts;
+  #notify(agent: string): void {
+    const { bus, onMail, onError } = this.#options;
     Promise.all([bus.publish(topicOf(agent), ''), onMail(agent)]).catch(onError);
   }
 }

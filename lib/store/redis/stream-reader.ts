@@ -1,12 +1,13 @@
 /**
- * One follower of one stream.
+ * Reads one stream from Redis for its follower: first the missed events, then each new one.
  *
  *   SUBSCRIBE a channel of its own
  *   the FOLLOW script               ->  the missed events; from that instant, appends go to the channel
  *   (on the channel)                ->  "7 {the event}", "8 {the next}", "end"
  *
- * The replay and the channel come on different connections, so the channel is held back until the replay is through.
- * A short outage ends the stream only once it is over, so that the client's attempt to resume finds Redis there.
+ * The replay and the channel come on different connections, so the channel's messages are buffered until the replay
+ * is delivered. After a short outage the stream is ended only when Redis is back, so that the client can resume at
+ * once.
  */
 import type { Follower, Stop } from '../contract.ts';
 import type { Subscriber } from './bus.ts';
@@ -15,12 +16,12 @@ import type { Replay } from './scripts.ts';
 const END = 'end';
 const RECHECK_MS = 1000;
 
-export class Following implements Subscriber {
+export class StreamReader implements Subscriber {
   readonly #follower: Follower;
   /** How long the session has to live, in milliseconds: negative if it is gone. */
   readonly #timeLeft: () => Promise<number>;
   #position: number;
-  #early: string[] | undefined = [];
+  #buffered: string[] | undefined = [];
   #unsubscribe: Stop | undefined;
   #expiry: NodeJS.Timeout | undefined;
 
@@ -34,32 +35,32 @@ export class Following implements Subscriber {
     this.#unsubscribe = unsubscribe;
     this.#follower.events(missed.map((data) => ({ position: ++this.#position, data })));
     if (finished) this.#end();
-    else this.#awaitExpiry(sessionMs);
-    // Not before `follow` has resolved: an end that comes sooner says that the stream has had its last event.
+    else this.#endAtExpiry(sessionMs);
+    // Wait until `follow` has resolved, because its caller takes an earlier `end` to mean that the stream is finished.
     setImmediate(() => {
-      const early = this.#early ?? [];
-      this.#early = undefined;
-      for (const message of early) this.hear(message);
+      const buffered = this.#buffered ?? [];
+      this.#buffered = undefined;
+      for (const message of buffered) this.onMessage(message);
     });
     return () => this.#stop();
   }
 
-  hear(message = END): void {
-    if (this.#early) return void this.#early.push(message);
+  onMessage(message = END): void {
+    if (this.#buffered) return void this.#buffered.push(message);
     const start = `${this.#position + 1} `;
     if (!message.startsWith(start)) return this.#end();
     if (this.#unsubscribe) this.#follower.events([{ position: ++this.#position, data: message.slice(start.length) }]);
   }
 
-  stranded(): void {
-    this.hear(END);
+  onLongOutage(): void {
+    this.onMessage(END);
   }
 
-  /** Redis tells nobody when a key expires. */
-  #awaitExpiry(ms: number): void {
+  /** Redis does not announce that a key has expired, so we check when the session is due to expire. */
+  #endAtExpiry(ms: number): void {
     if (ms < 0) return this.#end();
     if (!this.#unsubscribe) return;
-    const check = async (): Promise<void> => this.#awaitExpiry(await this.#timeLeft().catch(() => RECHECK_MS));
+    const check = async (): Promise<void> => this.#endAtExpiry(await this.#timeLeft().catch(() => RECHECK_MS));
     this.#expiry = setTimeout(() => void check(), ms).unref();
   }
 
