@@ -1,6 +1,6 @@
 import { execFile } from 'node:child_process';
 import { once } from 'node:events';
-import { cpSync, existsSync, readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
+import { cpSync, existsSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { promisify } from 'node:util';
@@ -22,6 +22,14 @@ async function elsewhere(...args) {
 }
 
 const aborted = (signal) => signal.aborted || once(signal, 'abort');
+
+/** Returns the function that moves the clock. Timers still run, but find nothing old enough to read again. */
+function stopClock(t) {
+  let now = performance.now();
+  t.capture(performance, 'now', () => now);
+  return (ms) => (now += ms);
+}
+
 const filesIn = (folder) => readdirSync(folder).map((name) => join(folder, name));
 
 t.test('an agent can be issued, listed and revoked alone, in memory and in a folder', async (t) => {
@@ -120,7 +128,8 @@ t.test('a token that replaces another works at once, and ends the old one', asyn
   t.ok(old.revoked.aborted);
 });
 
-t.test('verifying a known agent does not touch the store', async (t) => {
+t.test('verifying an agent that was just confirmed does not touch the store', async (t) => {
+  stopClock(t);
   const store = memoryAgentStore();
   const reads = t.capture(store, 'get', store.get);
   const agents = open(t, store);
@@ -128,6 +137,62 @@ t.test('verifying a known agent does not touch the store', async (t) => {
   await Promise.all([agents.verify(token), agents.verify(token)]);
   for (let count = 0; count < 100; count++) await agents.verify(token);
   t.equal(reads().length, 1);
+});
+
+t.test('a token is refused a second after the store lost its record, though the store reported nothing', async (t) => {
+  const advance = stopClock(t);
+  const store = { ...memoryAgentStore(), watch: () => () => {} };
+  const [server, operator] = [open(t, store), open(t, store)];
+  const [ann, bob] = [await operator.issue('ann'), await operator.issue('bob')];
+  await Promise.all([ann, bob].map(server.verify));
+  await Promise.all(['ann', 'bob'].map(store.remove));
+  await operator.issue('bob');
+  advance(1000);
+  t.equal(await server.get('ann'), undefined);
+  for (const token of [ann, bob]) await t.rejects(server.verify(token), { code: 'UNAUTHORIZED' });
+});
+
+t.test('a read that hangs confirms no token, for a request that comes more than a second into it', async (t) => {
+  const advance = stopClock(t);
+  const store = memoryAgentStore();
+  let release;
+  const held = new Promise((resolve) => (release = resolve));
+  const get = (name) => store.get(name).then((record) => held.then(() => record));
+  const agents = open(t, { ...store, get, watch: () => () => {} });
+  const token = await agents.issue('ann');
+  const early = agents.verify(token);
+  await store.remove('ann');
+  advance(1000);
+  const late = agents.verify(token);
+  release();
+  t.equal((await early).id, 'ann');
+  await t.rejects(late, { code: 'UNAUTHORIZED' });
+});
+
+t.test('the streams of an agent end when its file, or the whole folder, is deleted by hand', async (t) => {
+  const folder = join(t.testdir(), 'agents');
+  const agents = open(t, folderAgentStore(folder));
+  const ann = await agents.verify(await agents.issue('ann'));
+  const [file] = filesIn(join(folder, 'active'));
+  const bob = await agents.verify(await agents.issue('bob'));
+  rmSync(file);
+  await aborted(ann.revoked);
+  t.notOk(bob.revoked.aborted);
+  rmSync(folder, { recursive: true });
+  await aborted(bob.revoked);
+});
+
+t.test('when a store has lost thousands of agents, all their streams end in one turn of the timer', async (t) => {
+  let store = memoryAgentStore();
+  const agents = open(t, { ...store, get: (name) => store.get(name) });
+  const principals = [];
+  for (let count = 0; count < 3000; count++) principals.push(await agents.verify(await agents.issue(`a${count}`)));
+  const advance = stopClock(t);
+  store = memoryAgentStore();
+  advance(1000);
+  await Promise.race(principals.map(({ revoked }) => aborted(revoked)));
+  await new Promise(setImmediate);
+  t.equal(principals.filter(({ revoked }) => !revoked.aborted).length, 0);
 });
 
 t.test('a revocation that overtakes the first read of an agent is not lost', async (t) => {

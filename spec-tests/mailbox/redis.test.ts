@@ -103,3 +103,20 @@ t.test('the sample of the mailbox in Redis, format version 1, opens whole', need
   await command('SET', 'mcpwire:mailbox:format', '2');
   t.match(await run(['mailbox', 'list', ...where]), { code: 1, stderr: /format version 2.*Upgrade mcpwire/ });
 });
+
+t.test(
+  "after Redis is flushed, an old token does not read the mail of its name's next holder",
+  needsRedis,
+  async (t) => {
+    const { where, command, serve } = await setUp(t);
+    const { server, ann: old } = await serve();
+    t.strictSame(await old.fetch(), []);
+    await command('FLUSHALL');
+    const tokens = await addAgents(where, ['ann', 'bob']);
+    const bob = await connectAgent(server.url, tokens.bob);
+    t.teardown(bob.close);
+    await sleep(1000);
+    await bob.send('ann', 'for the new holder');
+    await t.rejects(old.fetch(), { code: 'UNAUTHORIZED' });
+  },
+);
