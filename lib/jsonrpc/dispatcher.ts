@@ -4,14 +4,14 @@
  * It matches responses to our requests and runs a handler for theirs. It knows nothing of MCP, HTTP or timers: what a
  * method means, and when to give up on one, is decided above it.
  */
-import { errorResponse, INTERNAL_ERROR, INVALID_REQUEST, McpwireError, messageOf, RpcError } from './errors.ts';
+import { errorResponse, INVALID_REQUEST, McpwireError, messageOf, RpcError } from './errors.ts';
 import type { Outcome } from './errors.ts';
 import { InFlight } from './in-flight.ts';
 import { isRequest, isResponse } from './messages.ts';
 import type { Id, JsonObject, Message, Notification, Request, Response } from './messages.ts';
 import type { Arrival, Cancel, Route } from './transport.ts';
 
-/** A request of theirs that is being answered. */
+/** A request of theirs that is being handled. */
 export class Incoming<A extends Arrival = Arrival> {
   readonly arrival: A;
   #controller: AbortController | undefined;
@@ -40,7 +40,7 @@ export type Handler<A extends Arrival = Arrival> = (
 ) => JsonObject | Promise<JsonObject>;
 
 /** Runs a handler and wraps what it returns or throws. An aborted request gets no response. */
-export async function answer<A extends Arrival>(
+export async function runHandler<A extends Arrival>(
   handler: Handler<A>,
   request: Request,
   incoming: Incoming<A>,
@@ -54,13 +54,17 @@ export async function answer<A extends Arrival>(
   return incoming.aborted ? undefined : response;
 }
 
+export function tooManyInFlight(id: Id, maxInFlight: number): Response {
+  return errorResponse(id, `More than ${maxInFlight} requests are in flight (maxInFlight); this one was not run.`);
+}
+
 export interface DispatcherOptions<A extends Arrival> {
   onRequest: Handler<A>;
   /** Called in arrival order, so the last progress of a request is seen before its response. Must not throw. */
   onNotification(notification: Notification, arrival: A): void;
   /** A response to nothing that is in flight. */
   onStray?(response: Response): void;
-  /** Requests of theirs past this many are refused. Reading never stops: the reply a handler awaits may be next. */
+  /** Requests of theirs past this many are refused. Reading never stops: the response that a handler awaits may be next. */
   maxInFlight: number;
   /** Ids for our requests, where a counter from 1 is not unique enough. */
   nextId?: () => Id;
@@ -94,8 +98,8 @@ export class Dispatcher<A extends Arrival = Arrival> {
     return this.#ours.size;
   }
 
-  /** How many requests of theirs are being answered. */
-  get answering(): number {
+  /** How many requests of theirs are being handled. */
+  get handling(): number {
     return this.#theirs.size;
   }
 
@@ -122,7 +126,7 @@ export class Dispatcher<A extends Arrival = Arrival> {
   /** Takes one incoming message; see `Receive`. */
   readonly receive = (message: Message, arrival: A): Promise<Response | undefined> | undefined => {
     if (this.#closed) return undefined;
-    if (isRequest(message)) return this.#answer(message, arrival);
+    if (isRequest(message)) return this.#handle(message, arrival);
     if (isResponse(message)) this.#settle(message);
     else this.#options.onNotification(message, arrival);
     return undefined;
@@ -143,7 +147,7 @@ export class Dispatcher<A extends Arrival = Arrival> {
     pending?.reject(failure(pending.cancel?.(reason) ?? 'unknown'));
   }
 
-  /** Stops answering a request of theirs. Says whether there was one. */
+  /** Stops handling a request of theirs. Says whether there was one. */
   abort(id: Id, reason: Error): boolean {
     const incoming = this.#theirs.get(id);
     incoming?.abort(reason);
@@ -170,19 +174,16 @@ export class Dispatcher<A extends Arrival = Arrival> {
     else pending.reject(new RpcError(response.error.code, response.error.message, response.error.data));
   }
 
-  async #answer(request: Request, arrival: A): Promise<Response | undefined> {
+  async #handle(request: Request, arrival: A): Promise<Response | undefined> {
     const { id } = request;
     const { maxInFlight, onRequest } = this.#options;
     if (this.#theirs.get(id)) {
       return errorResponse(id, new RpcError(INVALID_REQUEST, `The id ${JSON.stringify(id)} is already in flight.`));
     }
-    if (this.#theirs.size >= maxInFlight) {
-      const limit = `More than ${maxInFlight} requests are in flight (maxInFlight); this one was not run.`;
-      return errorResponse(id, new RpcError(INTERNAL_ERROR, limit));
-    }
+    if (this.#theirs.size >= maxInFlight) return tooManyInFlight(id, maxInFlight);
     const incoming = new Incoming(arrival);
     this.#theirs.set(id, incoming);
-    const response = await answer(onRequest, request, incoming);
+    const response = await runHandler(onRequest, request, incoming);
     this.#theirs.delete(id);
     return response;
   }

@@ -19,3 +19,7 @@ export type VerifyToken = (
   token: string,
   context: { resource: string },
 ) => Principal | undefined | Promise<Principal | undefined>;
+
+export function isExpiredOrRevoked(principal: Principal | undefined): boolean {
+  return principal !== undefined && (principal.revoked?.aborted || (principal.expiresAt ?? Infinity) <= Date.now());
+}

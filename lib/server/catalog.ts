@@ -1,10 +1,10 @@
 /** What a server offers. It holds nothing about any client, so one serves all peers, transports and revisions. */
 import type { Request } from '../jsonrpc/messages.ts';
-import { invalidParam } from '../protocol/envelope.ts';
+import { invalidParam } from '../protocol/params.ts';
 import type { Principal } from '../protocol/principal.ts';
-import type { Topic } from '../protocol/server-seam.ts';
+import type { Topic } from '../protocol/caller.ts';
 import type { Implementation, ServerCapabilities } from '../protocol/types.ts';
-import { Publisher, resourceTopic, type List } from './changes.ts';
+import { LISTS, Publisher, resourceTopic, type List } from './changes.ts';
 import type {
   Handler,
   PromptDefinition,
@@ -26,25 +26,22 @@ import { Tool } from './tools.ts';
 /** A subscription keeps its URI for as long as it lasts. */
 const MAX_SUBSCRIBED_URI = 8192;
 
-export function createServer(options: ServerOptions): Server {
-  return new Catalog(options);
-}
-
 export class Catalog implements Server {
   readonly info: Implementation;
   readonly instructions: string | undefined;
   readonly pageSize: number;
   readonly ttlMs: number;
-  readonly report: (error: unknown) => void;
-  readonly publisher = new Publisher((error) => this.report(error));
+  readonly publisher: Publisher;
   readonly tools = new Listing<Tool>('tool', () => this.#changed('tools'));
   readonly prompts = new Listing<Prompt>('prompt', () => this.#changed('prompts'));
   readonly resources = new Listing<Resource>('resource', () => this.#changed('resources'));
   readonly templates = new Listing<Resource>('resource template', () => this.#changed('resources'));
-  /** They follow from what has been registered. Any handler may log. */
-  readonly capabilities: ServerCapabilities = { logging: {} };
+  /** They follow from what has been registered. */
+  readonly capabilities: ServerCapabilities = {};
+  readonly #onDeclared: (capability: string) => void;
 
-  constructor({ instructions, pageSize = 1000, ttlMs = 0, onError, ...info }: ServerOptions) {
+  constructor(options: ServerOptions, report: (error: unknown) => void, onDeclared: (capability: string) => void) {
+    const { instructions, pageSize = 1000, ttlMs = 0, onError: _, ...info } = options;
     if (typeof info.name !== 'string' || typeof info.version !== 'string')
       throw new TypeError('A server needs a name and a version, as strings.');
     if (!Number.isInteger(pageSize) || pageSize < 1) throw new TypeError('pageSize must be a whole number, 1 or more.');
@@ -53,8 +50,8 @@ export class Catalog implements Server {
     this.instructions = instructions;
     this.pageSize = pageSize;
     this.ttlMs = ttlMs;
-    // A failure of `onError` itself has nowhere left to go, and must not take the server down.
-    this.report = (error) => void new Promise((resolve) => resolve(onError?.(error))).catch(() => {});
+    this.publisher = new Publisher(report);
+    this.#onDeclared = onDeclared;
   }
 
   tool(name: string, definition: ToolDefinition, handler: Handler<never, ToolReturn>): Registration {
@@ -108,14 +105,25 @@ export class Catalog implements Server {
     return principal ? [resourceTopic(uri), resourceTopic(uri, principal.id)] : [resourceTopic(uri)];
   }
 
+  /** The lists that the server has declared. */
+  get lists(): List[] {
+    return LISTS.filter((list) => this.capabilities[list]);
+  }
+
   /** A capability stays when its last item is removed, since clients have been promised it. */
+  declare(capability: string, settings: object): void {
+    if (this.capabilities[capability]) return;
+    this.capabilities[capability] = settings;
+    this.#onDeclared(capability);
+  }
+
   #changed(list: List): void {
-    this.capabilities[list] ??= list === 'resources' ? { listChanged: true, subscribe: true } : { listChanged: true };
+    this.declare(list, list === 'resources' ? { listChanged: true, subscribe: true } : { listChanged: true });
     this.publisher.listChanged(list);
   }
 
   #completing<E extends Prompt | Resource>(entry: E): E {
-    if (entry.completers) this.capabilities.completions = {};
+    if (entry.completers) this.declare('completions', {});
     return entry;
   }
 }

@@ -2,10 +2,10 @@
  * Change notifications. A change is published on the store's bus under a topic, and whoever watches that topic, on any
  * replica and in either era, passes it on to its client.
  */
-import { setTimeout as sleep } from 'node:timers/promises';
 import { INVALID_PARAMS, RpcError } from '../jsonrpc/errors.ts';
-import type { Topic } from '../protocol/server-seam.ts';
+import type { Topic } from '../protocol/caller.ts';
 import type { Store } from '../store/contract.ts';
+import { unref } from '../wire/timers.ts';
 
 export const LISTS = ['tools', 'prompts', 'resources'] as const;
 export type List = (typeof LISTS)[number];
@@ -16,7 +16,7 @@ export function listTopic(list: List): Topic {
   return { name: list, notification: { jsonrpc: '2.0', method: `notifications/${list}/list_changed` } };
 }
 
-/** With a principal, the topic of changes that are for its ears alone. */
+/** With a principal, the topic of changes that only it is told of. */
 export function resourceTopic(uri: string, principal?: string): Topic {
   return {
     name: JSON.stringify(['resource', uri, principal]),
@@ -73,7 +73,7 @@ export class Publisher {
 
   async #republish(store: Store, changes: Map<string, string>): Promise<void> {
     while (changes.size > 0 && this.#stores.includes(store)) {
-      await sleep(REPUBLISH_MS, undefined, { ref: false });
+      await new Promise((resolve) => unref(setTimeout(resolve, REPUBLISH_MS)));
       for (const [name, message] of changes) {
         changes.delete(name);
         try {

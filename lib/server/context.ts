@@ -1,44 +1,59 @@
 /**
- * What a handler is given beside its arguments. Every member that costs anything is made on first use, since most
- * handlers use none.
+ * One request, as middleware, methods and handlers see it. Every member that costs anything is made on first use,
+ * since most handlers use none.
  */
 import type { Incoming } from '../jsonrpc/dispatcher.ts';
 import { isId, type JsonObject, type Request } from '../jsonrpc/messages.ts';
+import type { Caller } from '../protocol/caller.ts';
 import { metaOf } from '../protocol/meta.ts';
 import type { Principal } from '../protocol/principal.ts';
 import type { ProtocolVersion, Revision } from '../protocol/revisions.ts';
-import type { Caller } from '../protocol/server-seam.ts';
 import { LOG_LEVELS, type ClientCapabilities } from '../protocol/types.ts';
+import type { ServerState } from '../transports/server-state.ts';
+import { sleep } from '../wire/timers.ts';
+import type { ClientState } from './client-state.ts';
 import type { HandlerContext } from './definitions.ts';
-import { PendingInput, type Terms } from './input.ts';
+import { PendingInput } from './input.ts';
+
+/** A handler that loops on `await progress()` lets the event loop turn after this many, or it would serve nobody else. */
+const NOTIFICATIONS_PER_TURN = 64;
 
 export class RequestContext implements HandlerContext {
-  readonly revision: Revision;
-  readonly clientCapabilities: ClientCapabilities;
+  readonly request: Request;
+  readonly incoming: Incoming<Caller>;
+  readonly client: ClientState;
+  readonly server: ServerState;
   /** Set when the response is ready. Nothing about a request may be sent after it. */
-  answered = false;
-  readonly #request: Request;
-  readonly #incoming: Incoming<Caller>;
-  readonly #terms: Terms;
-  readonly #report: (error: unknown) => void;
+  finished = false;
   #input: PendingInput | undefined;
   #progress = -Infinity;
+  #notifications = 0;
 
-  constructor(request: Request, incoming: Incoming<Caller>, terms: Terms, report: (error: unknown) => void) {
-    this.#request = request;
-    this.#incoming = incoming;
-    this.revision = terms.revision;
-    this.clientCapabilities = terms.clientCapabilities;
-    this.#terms = terms;
-    this.#report = report;
+  constructor(request: Request, incoming: Incoming<Caller>, client: ClientState, server: ServerState) {
+    this.request = request;
+    this.incoming = incoming;
+    this.client = client;
+    this.server = server;
+  }
+
+  get caller(): Caller {
+    return this.incoming.arrival;
+  }
+
+  get revision(): Revision {
+    return this.client.revision;
   }
 
   get signal(): AbortSignal {
-    return this.#incoming.signal;
+    return this.incoming.signal;
   }
 
   get principal(): Principal | undefined {
-    return this.#incoming.arrival.principal;
+    return this.caller.principal;
+  }
+
+  get clientCapabilities(): ClientCapabilities {
+    return this.client.clientCapabilities;
   }
 
   get protocolVersion(): ProtocolVersion {
@@ -46,36 +61,44 @@ export class RequestContext implements HandlerContext {
   }
 
   get input(): PendingInput {
-    return (this.#input ??= new PendingInput(this.#terms));
+    return (this.#input ??= new PendingInput(this.client));
   }
 
   get progress(): HandlerContext['progress'] {
     return async (progress, total, message) => {
-      const progressToken = metaOf(this.#request.params)?.progressToken;
-      if (!isId(progressToken) || !Number.isFinite(progress) || progress <= this.#progress) return;
-      this.#progress = progress;
-      await this.#notify('notifications/progress', { progressToken, progress, total, message });
+      const progressToken = metaOf(this.request.params)?.progressToken;
+      if (isId(progressToken) && Number.isFinite(progress) && progress > this.#progress) {
+        this.#progress = progress;
+        await this.notify('notifications/progress', { progressToken, progress, total, message });
+      }
+      await this.#takeTurns();
     };
   }
 
   get log(): HandlerContext['log'] {
     return async (level, data, logger) => {
-      if (!LOG_LEVELS.includes(level))
-        return this.report(new TypeError(`log takes a level first: ${LOG_LEVELS.join(', ')}.`));
-      const { logLevel } = this.#terms;
-      if (!logLevel || LOG_LEVELS.indexOf(level) < LOG_LEVELS.indexOf(logLevel)) return;
-      await this.#notify('notifications/message', { level, logger, data: data ?? null });
+      const { logLevel } = this.client;
+      if (!LOG_LEVELS.includes(level)) {
+        this.report(new TypeError(`log takes a level first: ${LOG_LEVELS.join(', ')}.`));
+      } else if (logLevel && LOG_LEVELS.indexOf(level) >= LOG_LEVELS.indexOf(logLevel)) {
+        await this.notify('notifications/message', { level, logger, data: data ?? null });
+      }
+      await this.#takeTurns();
     };
+  }
+
+  /** Sends a notification that belongs to this request. Resolves when there is room for more, and never rejects. */
+  async notify(method: string, params?: JsonObject): Promise<void> {
+    if (this.finished || this.incoming.aborted) return;
+    await this.caller.route.notify({ jsonrpc: '2.0', method, params }).catch(this.server.report);
   }
 
   /** A handler that stops because it was aborted has done nothing wrong. */
   report(error: unknown): void {
-    if (!this.#incoming.aborted) this.#report(error);
+    if (!this.incoming.aborted) this.server.report(error);
   }
 
-  /** Never rejects, since a handler need not await it. */
-  async #notify(method: string, params: JsonObject): Promise<void> {
-    if (this.answered || this.#incoming.aborted) return;
-    await this.#incoming.arrival.route.notify({ jsonrpc: '2.0', method, params }).catch(this.#report);
+  #takeTurns(): Promise<void> | undefined {
+    return ++this.#notifications % NOTIFICATIONS_PER_TURN === 0 ? sleep(0) : undefined;
   }
 }

@@ -1,57 +1,35 @@
 /** The methods that mean the same in both eras: each finds what a request names, and hands the request to it. */
-import { METHOD_NOT_FOUND, RpcError } from '../jsonrpc/errors.ts';
-import type { JsonObject, Request } from '../jsonrpc/messages.ts';
-import { invalidParam } from '../protocol/envelope.ts';
-import { METHODS } from '../protocol/methods.ts';
-import type { Revision } from '../protocol/revisions.ts';
-import type { ServerCapabilities } from '../protocol/types.ts';
+import { INVALID_PARAMS, RpcError } from '../jsonrpc/errors.ts';
+import type { JsonObject } from '../jsonrpc/messages.ts';
+import { invalidParam, objectParam, stringParam, stringsParam } from '../protocol/params.ts';
 import type { Catalog } from './catalog.ts';
 import type { RequestContext } from './context.ts';
 import type { PendingInput } from './input.ts';
 import { requireScopes, type Entry, type Listing } from './listing.ts';
-import { objectParam, stringParam, stringsParam, unknown } from './params.ts';
 import { notFound } from './resources.ts';
 
 const MAX_COMPLETIONS = 100;
 
-/** A method exists if this era has it and the server declares the capability that it belongs to. */
-export function requireMethod(method: string, era: Revision['era'], capabilities: ServerCapabilities): void {
-  const row = METHODS.get(method);
-  if (row && (row.era ?? era) === era && (!row.capability || capabilities[row.capability])) return;
-  throw methodNotFound(method);
-}
+/** Gives a result, or the questions that its handler needs answered first. */
+export type Feature = (params: JsonObject, context: RequestContext) => JsonObject | Promise<JsonObject | PendingInput>;
 
-export function methodNotFound(method: string): RpcError {
-  return new RpcError(METHOD_NOT_FOUND, `Method not found: ${method.slice(0, 200)}`);
-}
-
-export function runFeature(
-  catalog: Catalog,
-  { method, params = {} }: Request,
-  context: RequestContext,
-): JsonObject | Promise<JsonObject | PendingInput> {
-  switch (method) {
-    case 'tools/call':
-      return named(catalog.tools, 'tool', stringParam(params.name, 'name'), context).call(params, context);
-    case 'prompts/get':
-      return named(catalog.prompts, 'prompt', stringParam(params.name, 'name'), context).get(params, context);
-    case 'resources/read':
-      return read(catalog, stringParam(params.uri, 'uri'), context);
-    case 'completion/complete':
-      return complete(catalog, params, context);
-    case 'tools/list': {
-      const { entries, nextCursor } = catalog.tools.page(params.cursor, catalog.pageSize);
-      return { tools: entries.map((tool) => tool.listedFor(context.revision)), nextCursor };
-    }
-    case 'prompts/list':
-      return list('prompts', catalog.prompts.page(params.cursor, catalog.pageSize));
-    case 'resources/list':
-      return list('resources', catalog.resources.page(params.cursor, catalog.pageSize));
-    case 'resources/templates/list':
-      return list('resourceTemplates', catalog.templates.page(params.cursor, catalog.pageSize));
-    default:
-      throw methodNotFound(method);
-  }
+export function featureMethods(catalog: Catalog): Record<string, Feature> {
+  const { tools, prompts, resources, templates, pageSize } = catalog;
+  return {
+    'tools/list'({ cursor }, { revision }) {
+      const { entries, nextCursor } = tools.page(cursor, pageSize);
+      return { tools: entries.map((tool) => tool.listedFor(revision)), nextCursor };
+    },
+    'tools/call': (params, context) =>
+      named(tools, 'tool', stringParam(params.name, 'name'), context).call(params, context),
+    'prompts/list': ({ cursor }) => list('prompts', prompts.page(cursor, pageSize)),
+    'prompts/get': (params, context) =>
+      named(prompts, 'prompt', stringParam(params.name, 'name'), context).get(params, context),
+    'resources/list': ({ cursor }) => list('resources', resources.page(cursor, pageSize)),
+    'resources/templates/list': ({ cursor }) => list('resourceTemplates', templates.page(cursor, pageSize)),
+    'resources/read': (params, context) => read(catalog, stringParam(params.uri, 'uri'), context),
+    'completion/complete': (params, context) => complete(catalog, params, context),
+  };
 }
 
 function list(field: string, { entries, nextCursor }: ReturnType<Listing<Entry>['page']>): JsonObject {
@@ -60,7 +38,7 @@ function list(field: string, { entries, nextCursor }: ReturnType<Listing<Entry>[
 
 function named<E extends Entry>(listing: Listing<E>, noun: string, name: string, { principal }: RequestContext): E {
   const entry = listing.get(name);
-  if (!entry) throw unknown(noun, name);
+  if (!entry) throw new RpcError(INVALID_PARAMS, `Unknown ${noun}: ${name.slice(0, 200)}`);
   requireScopes(entry, principal);
   return entry;
 }

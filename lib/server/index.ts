@@ -1,8 +1,6 @@
 /** `mcpwire/server`: write a server once, and serve it on any transport to clients of any revision. */
-export { createServer } from './catalog.ts';
-export { createHandler } from './handler.ts';
-export { listen } from './listen.ts';
-export { serveStdio } from './stdio.ts';
+export { createServer } from './server.ts';
+export { createHandler, listen, serveStdio } from '#platform/server';
 export { McpwireError, RpcError } from '../jsonrpc/errors.ts';
 
 export type { Principal, VerifyToken } from '../protocol/principal.ts';
@@ -22,6 +20,4 @@ export type {
   ToolDefinition,
   ToolReturn,
 } from './definitions.ts';
-export type { HandlerOptions, HttpHandler } from './handler.ts';
-export type { RunningServer, ListenOptions } from './listen.ts';
-export type { ServeStdioOptions } from './stdio.ts';
+export type { HandlerOptions, HttpHandler, ListenOptions, RunningServer, ServeStdioOptions } from '#platform/server';

@@ -1,8 +1,8 @@
 /**
  * A handler's questions to the client, and their answers: elicitation, sampling and roots, written once for both eras.
  *
- * A handler never waits for an answer. It returns its questions and is run again. How they travel in between is the
- * business of legacy.ts and modern.ts.
+ * A handler never waits for an answer. It returns its questions and is run again. How they travel in between is in
+ * legacy.ts and modern.ts.
  */
 import { INVALID_PARAMS, RpcError } from '../jsonrpc/errors.ts';
 import { isObject, type JsonObject } from '../jsonrpc/messages.ts';
@@ -11,23 +11,13 @@ import type {
   ClientCapabilities,
   ElicitRequest,
   ElicitResult,
-  LogLevel,
   Root,
   SampleRequest,
   SampleResult,
 } from '../protocol/types.ts';
+import type { ClientState } from './client-state.ts';
 import type { Input, InputRequired } from './definitions.ts';
 import { compileJsonSchema } from './schema.ts';
-
-/** What the client has said of itself: once in `initialize`, or in this request's `_meta`. */
-export interface Terms {
-  readonly revision: Revision;
-  readonly clientCapabilities: ClientCapabilities;
-  /** The least severe level that it wants; undefined for no logs. */
-  readonly logLevel: LogLevel | undefined;
-  /** Why it cannot be asked anything, whatever it has declared. */
-  readonly cannotAsk?: string | undefined;
-}
 
 export interface Question {
   readonly method: 'elicitation/create' | 'sampling/createMessage' | 'roots/list';
@@ -42,10 +32,10 @@ export class PendingInput implements Input, InputRequired {
   /** Those that the handler has read, which are the ones worth keeping. */
   readonly used = new Map<string, unknown>();
   readonly open = new Map<string, Question>();
-  readonly #terms: Terms;
+  readonly #client: ClientState;
 
-  constructor(terms: Terms) {
-    this.#terms = terms;
+  constructor(client: ClientState) {
+    this.#client = client;
   }
 
   readonly elicit = (key: string, request: ElicitRequest): ElicitResult | undefined => {
@@ -64,7 +54,7 @@ export class PendingInput implements Input, InputRequired {
 
   readonly required = (): InputRequired => {
     if (this.open.size === 0) throw new TypeError('input.required() was called, but every question has its answer.');
-    const { cannotAsk, revision } = this.#terms;
+    const { cannotAsk, revision } = this.#client;
     if (cannotAsk) throw new RpcError(revision.missingCapability, cannotAsk);
     const requiredCapabilities = this.#lacking();
     if (!requiredCapabilities) return this;
@@ -74,7 +64,7 @@ export class PendingInput implements Input, InputRequired {
 
   /** What the open questions need that the client has not declared; undefined if nothing. */
   #lacking(): ClientCapabilities | undefined {
-    const { clientCapabilities: declared, revision } = this.#terms;
+    const { clientCapabilities: declared, revision } = this.#client;
     const lacking: Record<string, JsonObject> = {};
     for (const question of this.open.values()) {
       const [name, feature] = capabilityFor(question);
@@ -145,4 +135,16 @@ function formCheck(schema: JsonObject): ReturnType<typeof compileJsonSchema> {
   const check = formChecks.get(key) ?? compileJsonSchema(schema);
   formChecks.set(key, check);
   return check;
+}
+
+/**
+ * A handler gets a copy of its arguments, since one that asks for input is run again and needs them as they were sent.
+ * Strings are shared, where `structuredClone` would copy them too.
+ */
+export function copyOf<Value>(value: Value): Value {
+  if (Array.isArray(value)) return value.map(copyOf) as Value;
+  if (!isObject(value)) return value;
+  const copy: JsonObject = { ...value };
+  for (const key of Object.keys(copy)) copy[key] = copyOf(copy[key]);
+  return copy as Value;
 }

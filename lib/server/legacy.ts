@@ -1,133 +1,78 @@
 /**
  * The legacy era, 2024-11-05 to 2025-11-25, on the server.
  *
- * `initialize` agrees on terms once, and the session remembers them, with the log level and the subscriptions. When a
- * handler needs input, the server sends requests of its own and runs the handler again with their results.
+ * `initialize` agrees on a version and on capabilities once, and the session remembers them, with the log level and
+ * the subscriptions. When a handler needs input, the server sends requests of its own, and runs the handler again with
+ * their results.
  */
-import { randomUUID } from 'node:crypto';
-import type { Incoming } from '../jsonrpc/dispatcher.ts';
-import { INTERNAL_ERROR, INVALID_PARAMS, INVALID_REQUEST, messageOf, RpcError } from '../jsonrpc/errors.ts';
-import type { JsonObject, Request } from '../jsonrpc/messages.ts';
-import { readLogLevel } from '../protocol/envelope.ts';
-import { META } from '../protocol/meta.ts';
-import { METHODS } from '../protocol/methods.ts';
+import { INTERNAL_ERROR, INVALID_REQUEST, messageOf, RpcError } from '../jsonrpc/errors.ts';
+import { isObject, type JsonObject } from '../jsonrpc/messages.ts';
+import type { Session } from '../protocol/caller.ts';
+import { logLevelParam, objectParam, stringParam } from '../protocol/params.ts';
+import { storeFailed } from '../protocol/refusals.ts';
 import { findRevision, newestRevision } from '../protocol/revisions.ts';
-import { storeFailed, type Caller, type Session } from '../protocol/server-seam.ts';
-import type { Limits } from '../protocol/server-limits.ts';
-import type { ServerCapabilities } from '../protocol/types.ts';
+import type { Implementation, ServerCapabilities } from '../protocol/types.ts';
 import type { Catalog } from './catalog.ts';
-import { LISTS, listTopic, tooManySubscriptions, type List } from './changes.ts';
+import { listTopic, tooManySubscriptions } from './changes.ts';
+import { STATELESS } from './client-state.ts';
 import type { RequestContext } from './context.ts';
-import { methodNotFound, runFeature } from './features.ts';
-import { PendingInput, type Question, type Terms } from './input.ts';
-import { objectParam, stringParam } from './params.ts';
+import { methodNotFound } from './dispatch.ts';
+import { PendingInput, type Question } from './input.ts';
+import type { MethodHandler } from './service.ts';
 
 const MAX_ROUNDS = 100;
-const NOT_INITIALIZED = `Send initialize first, or give _meta["${META.protocolVersion}"] in each request.`;
-const STATELESS = 'This request needs input, which a stateless server can ask only of a 2026-07-28 client.';
 
-export class LegacyEra {
-  readonly #catalog: Catalog;
-  readonly #limits: Limits;
+/** The methods that only this era has. */
+export function legacyMethods(catalog: Catalog): Record<string, MethodHandler> {
+  return {
+    ping: () => ({}),
+    initialize: (params, context) => initialize(catalog, params, context),
+    async 'logging/setLevel'(params, context) {
+      await sessionOf(context)
+        .update({ logLevel: logLevelParam(params.level, 'level') })
+        .catch(storeFailed);
+      return {};
+    },
+    async 'resources/subscribe'(params, context) {
+      const session = sessionOf(context);
+      const topics = catalog.topicsOf(stringParam(params.uri, 'uri'), context.principal);
+      const { maxSubscriptions } = context.server.limits;
+      const maxTopics = catalog.lists.length + maxSubscriptions * topics.length;
+      if (await session.watch(topics, maxTopics).catch(storeFailed)) return {};
+      throw tooManySubscriptions(maxSubscriptions);
+    },
+    async 'resources/unsubscribe'(params, context) {
+      const session = sessionOf(context);
+      await session.unwatch(catalog.topicsOf(stringParam(params.uri, 'uri'), context.principal)).catch(storeFailed);
+      return {};
+    },
+  };
+}
 
-  constructor(catalog: Catalog, limits: Limits) {
-    this.#catalog = catalog;
-    this.#limits = limits;
-  }
+async function initialize(catalog: Catalog, params: JsonObject, context: RequestContext): Promise<JsonObject> {
+  const { info: serverInfo, instructions, capabilities } = catalog;
+  const { session } = context.caller;
+  const lists = catalog.lists.map(listTopic);
+  const agreed = negotiate(params, context);
+  if (session) await Promise.all([session.update(agreed), session.watch(lists, lists.length)]).catch(storeFailed);
+  const { protocolVersion } = agreed;
+  return {
+    protocolVersion,
+    capabilities: session ? capabilities : withoutSession(capabilities),
+    serverInfo,
+    instructions,
+  };
+}
 
-  /** Nothing waits for `notifications/initialized`: over HTTP the next request can overtake it. */
-  termsOf({ method }: Request, { session, revision: sessionless }: Caller): Terms {
-    if (sessionless)
-      return { revision: sessionless, clientCapabilities: {}, logLevel: undefined, cannotAsk: STATELESS };
-    const { protocolVersion, clientCapabilities = {}, logLevel = 'info' } = session?.state ?? {};
-    if (!protocolVersion && METHODS.has(method) && method !== 'initialize' && method !== 'ping') {
-      throw new RpcError(INVALID_PARAMS, NOT_INITIALIZED);
-    }
-    return { revision: findRevision(protocolVersion) ?? newestRevision('legacy'), clientCapabilities, logLevel };
-  }
-
-  async answer(request: Request, { arrival: caller }: Incoming<Caller>, context: RequestContext): Promise<JsonObject> {
-    const { method, params = {} } = request;
-    if (method === 'ping') return {};
-    if (method === 'initialize') return this.#initialize(params, caller.session);
-    if (METHODS.get(method)?.era === 'legacy') return this.#remember(request, caller).then(() => ({}));
-
-    for (let round = 0; round <= MAX_ROUNDS; round++) {
-      const result = await runFeature(this.#catalog, request, context);
-      if (!(result instanceof PendingInput)) return result;
-      await this.#ask(result, caller, context.signal);
-    }
-    throw new RpcError(INTERNAL_ERROR, `The handler was still asking for input after ${MAX_ROUNDS} rounds.`);
-  }
-
-  async #initialize(params: JsonObject, session: Session | undefined): Promise<JsonObject> {
-    const asked = findRevision(stringParam(params.protocolVersion, 'protocolVersion'));
-    const clientCapabilities = objectParam(params.capabilities ?? {}, 'capabilities');
-    if (session?.state.protocolVersion) throw new RpcError(INVALID_REQUEST, 'This session is already initialized.');
-    const { version: protocolVersion } = asked?.era === 'legacy' ? asked : newestRevision('legacy');
-    const { info, instructions, capabilities } = this.#catalog;
-
-    if (session) {
-      const lists = this.#lists().map(listTopic);
-      await Promise.all([
-        session.update({ protocolVersion, clientCapabilities }),
-        session.watch(lists, lists.length),
-      ]).catch(storeFailed);
-    }
-    return {
-      protocolVersion,
-      capabilities: session ? capabilities : withoutSession(capabilities),
-      serverInfo: info,
-      instructions,
-    };
-  }
-
-  /** The log level, and subscribing and unsubscribing. */
-  async #remember({ method, params = {} }: Request, { session, principal }: Caller): Promise<void> {
-    if (!session) throw methodNotFound(method);
-    if (method === 'logging/setLevel')
-      return session.update({ logLevel: readLogLevel(params.level, 'level') }).catch(storeFailed);
-    const topics = this.#catalog.topicsOf(stringParam(params.uri, 'uri'), principal);
-    if (method === 'resources/unsubscribe') return session.unwatch(topics).catch(storeFailed);
-
-    const { maxSubscriptions } = this.#limits;
-    const watching = await session
-      .watch(topics, this.#lists().length + maxSubscriptions * topics.length)
-      .catch(storeFailed);
-    if (!watching) throw tooManySubscriptions(maxSubscriptions);
-  }
-
-  /** Sends the open questions on the request's own route, all at once, and waits for their answers. */
-  async #ask(questions: PendingInput, { session, route }: Caller, signal: AbortSignal): Promise<void> {
-    if (!session) throw new RpcError(INVALID_REQUEST, STATELESS);
-    signal.throwIfAborted();
-
-    const { dispatcher } = session;
-    const calls = [...questions.open].map(([key, question]) => ({
-      key,
-      ...dispatcher.call(route, question.method, paramsOf(question)),
-    }));
-    questions.open.clear();
-    const withdraw = (reason: string): void =>
-      calls.forEach(({ id }) => dispatcher.cancel(id, reason, () => new Error(reason)));
-    const onAbort = (): void => withdraw('The request has ended.');
-    const { inputTimeoutMs } = this.#limits;
-    const timer = setTimeout(withdraw, inputTimeoutMs, `No answer came within ${inputTimeoutMs} ms (inputTimeoutMs).`);
-    signal.addEventListener('abort', onAbort);
-    try {
-      await Promise.all(calls.map(async ({ key, result }) => questions.answers.set(key, await result)));
-    } catch (error) {
-      onAbort();
-      throw new RpcError(INTERNAL_ERROR, `Asking the client for input failed: ${messageOf(error)}`);
-    } finally {
-      clearTimeout(timer);
-      signal.removeEventListener('abort', onAbort);
-    }
-  }
-
-  #lists(): List[] {
-    return LISTS.filter((list) => this.#catalog.capabilities[list]);
-  }
+/** What a session is to remember of `initialize`. A version that we do not speak is met with our newest legacy one. */
+export function negotiate(params: JsonObject, { caller }: RequestContext): Session['state'] {
+  const asked = findRevision(stringParam(params.protocolVersion, 'protocolVersion'));
+  const clientCapabilities = objectParam(params.capabilities ?? {}, 'capabilities');
+  if (caller.session?.state.protocolVersion)
+    throw new RpcError(INVALID_REQUEST, 'This session is already initialized.');
+  const { version: protocolVersion } = asked?.era === 'legacy' ? asked : newestRevision('legacy');
+  const clientInfo = isObject(params.clientInfo) ? { clientInfo: params.clientInfo as Implementation } : undefined;
+  return { protocolVersion, clientCapabilities, ...clientInfo };
 }
 
 /** With no session there is nowhere to keep a log level or a subscription, and no stream for changes. */
@@ -135,7 +80,57 @@ function withoutSession({ tools, prompts, resources, completions }: ServerCapabi
   return { tools: tools && {}, prompts: prompts && {}, resources: resources && {}, completions };
 }
 
+function sessionOf({ caller, request }: RequestContext): Session {
+  if (!caller.session) throw methodNotFound(request.method);
+  return caller.session;
+}
+
+/** Runs a handler until it has no more questions, and asks the client those that it has in between. */
+export async function askAndRerun(
+  run: () => JsonObject | Promise<JsonObject | PendingInput>,
+  context: RequestContext,
+): Promise<JsonObject> {
+  for (let round = 0; round <= MAX_ROUNDS; round++) {
+    const result = await run();
+    if (!(result instanceof PendingInput)) return result;
+    const questions = new Map(result.open);
+    result.open.clear();
+    for (const [key, answer] of await askClient(questions, context)) result.answers.set(key, answer);
+  }
+  throw new RpcError(INTERNAL_ERROR, `The handler was still asking for input after ${MAX_ROUNDS} rounds.`);
+}
+
+/** Sends questions on the request's own route, all at once, and gives their answers under the same keys. */
+export async function askClient(
+  questions: ReadonlyMap<string, Question>,
+  { caller: { session, route }, signal, server }: RequestContext,
+): Promise<[key: string, answer: JsonObject][]> {
+  if (!session) throw new RpcError(INVALID_REQUEST, STATELESS);
+  signal.throwIfAborted();
+
+  const { dispatcher } = session;
+  const calls = [...questions].map(([key, question]) => ({
+    key,
+    ...dispatcher.call(route, question.method, paramsOf(question)),
+  }));
+  const withdraw = (reason: string): void =>
+    calls.forEach(({ id }) => dispatcher.cancel(id, reason, () => new Error(reason)));
+  const onAbort = (): void => withdraw('The request has ended.');
+  const { inputTimeoutMs } = server.limits;
+  const timer = setTimeout(withdraw, inputTimeoutMs, `No answer came within ${inputTimeoutMs} ms (inputTimeoutMs).`);
+  signal.addEventListener('abort', onAbort);
+  try {
+    return await Promise.all(calls.map(async ({ key, result }): Promise<[string, JsonObject]> => [key, await result]));
+  } catch (error) {
+    onAbort();
+    throw new RpcError(INTERNAL_ERROR, `Asking the client for input failed: ${messageOf(error)}`);
+  } finally {
+    clearTimeout(timer);
+    signal.removeEventListener('abort', onAbort);
+  }
+}
+
 /** Only this era gives a URL elicitation an id. */
 function paramsOf({ params }: Question): JsonObject {
-  return params.mode === 'url' ? { elicitationId: randomUUID(), ...params } : params;
+  return params.mode === 'url' ? { elicitationId: crypto.randomUUID(), ...params } : params;
 }

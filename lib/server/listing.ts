@@ -4,10 +4,11 @@
  * The order is that of registration. A cursor is the serial number of the last item given, so adding or removing
  * items between two pages makes a client neither skip nor repeat the rest.
  */
-import { RpcError } from '../jsonrpc/errors.ts';
 import type { JsonObject } from '../jsonrpc/messages.ts';
-import { invalidParam } from '../protocol/envelope.ts';
+import { invalidParam } from '../protocol/params.ts';
 import type { Principal } from '../protocol/principal.ts';
+import { insufficientScope } from '../protocol/refusals.ts';
+import { decodeBase64, decodeUtf8, encodeBase64Url, encodeUtf8 } from '../wire/bytes.ts';
 import type { Registration } from './definitions.ts';
 
 export interface Entry {
@@ -15,9 +16,6 @@ export interface Entry {
   readonly listed: JsonObject;
   readonly scopes: readonly string[];
 }
-
-/** Outside the ranges that JSON-RPC and MCP reserve. Over HTTP a 403 comes first, and this is never reached. */
-const INSUFFICIENT_SCOPE = 403;
 
 export class Listing<E extends Entry> {
   readonly #noun: string;
@@ -75,20 +73,21 @@ export class Listing<E extends Entry> {
   }
 
   #cursorOf(serial: number): string {
-    return Buffer.from(`${serial} ${this.#noun}`).toString('base64url');
+    return encodeBase64Url(encodeUtf8(`${serial} ${this.#noun}`));
   }
 
   #serialOf(cursor: unknown): number {
-    const serial = typeof cursor === 'string' ? parseInt(Buffer.from(cursor, 'base64url').toString()) : NaN;
-    if (serial > 0 && this.#cursorOf(serial) === cursor) return serial;
+    try {
+      const serial = parseInt(decodeUtf8(decodeBase64(cursor as string)));
+      if (serial > 0 && this.#cursorOf(serial) === cursor) return serial;
+    } catch {
+      // It is not base64, and so not ours.
+    }
     throw invalidParam('cursor', 'a nextCursor that this list gave');
   }
 }
 
 /** With no principal there are no scopes, so what needs one is closed to a server that checks no tokens. */
 export function requireScopes({ scopes }: Entry, principal: Principal | undefined): void {
-  if (scopes.every((scope) => principal?.scopes.includes(scope))) return;
-  throw new RpcError(INSUFFICIENT_SCOPE, `Insufficient scope: this needs a token with ${scopes.join(', ')}.`, {
-    scopes,
-  });
+  if (!scopes.every((scope) => principal?.scopes.includes(scope))) throw insufficientScope(scopes);
 }

@@ -1,13 +1,12 @@
 /** Prompts (Server, "Prompts"). Their arguments are always strings. */
 import { INVALID_PARAMS, RpcError } from '../jsonrpc/errors.ts';
 import { isObject, type JsonObject } from '../jsonrpc/messages.ts';
-import { invalidParam } from '../protocol/envelope.ts';
+import { invalidParam, stringsParam } from '../protocol/params.ts';
 import type { GetPromptResult, ObjectSchema, PromptArgument } from '../protocol/types.ts';
 import type { RequestContext } from './context.ts';
 import type { Completers, Handler, PromptDefinition, PromptReturn } from './definitions.ts';
-import { PendingInput } from './input.ts';
+import { copyOf, PendingInput } from './input.ts';
 import type { Entry } from './listing.ts';
-import { copyOf, stringsParam } from './params.ts';
 import { compileSchema, type CompiledSchema } from './schema.ts';
 import { contentFor, text } from './tools.ts';
 

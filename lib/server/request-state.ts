@@ -6,12 +6,11 @@
  * The principal, the method and the arguments are authenticated with it but not carried, so a state opens only for
  * the request that it was made for. The request's id is no part of that: it differs in every round.
  */
-import { createCipheriv, createDecipheriv, randomBytes } from 'node:crypto';
 import { INVALID_PARAMS, RpcError } from '../jsonrpc/errors.ts';
 import { isObject } from '../jsonrpc/messages.ts';
+import { ByteCollector, decodeBase64, decodeUtf8, encodeBase64Url, encodeUtf8 } from '../wire/bytes.ts';
 
 const VERSION = 'v1.';
-const CIPHER = 'aes-256-gcm';
 const NONCE_BYTES = 12;
 const TAG_BYTES = 16;
 
@@ -28,41 +27,54 @@ export interface State {
   readonly answers: [key: string, answer: unknown][];
 }
 
-export function seal(key: Uint8Array, binding: Binding, state: State): string {
-  const nonce = randomBytes(NONCE_BYTES);
-  const cipher = createCipheriv(CIPHER, key, nonce).setAAD(bytesOf(binding));
-  const sealed = Buffer.concat([cipher.update(JSON.stringify(state)), cipher.final()]);
-  return textOf(Buffer.concat([nonce, cipher.getAuthTag(), sealed]));
+export async function seal(key: Uint8Array, binding: Binding, state: State): Promise<string> {
+  const nonce = crypto.getRandomValues(new Uint8Array(NONCE_BYTES));
+  // Web Crypto puts the tag last.
+  const sealed = await aesGcm('encrypt', key, nonce, binding, encodeUtf8(JSON.stringify(state)));
+  return textOf(joined(nonce, sealed.subarray(-TAG_BYTES), sealed.subarray(0, -TAG_BYTES)));
 }
 
-export function unseal(key: Uint8Array, binding: Binding, text: string): State {
-  const state = decrypt(key, binding, text);
+export async function unseal(key: Uint8Array, binding: Binding, text: string): Promise<State> {
+  const state = await decrypt(key, binding, text).catch(() => undefined);
   if (state && state.expiresAt > Date.now()) return state;
   const fault = state ? 'has expired (inputTimeoutMs)' : 'was changed, or is from another request or caller';
   throw new RpcError(INVALID_PARAMS, `The requestState ${fault}. Start again without it.`);
 }
 
-function decrypt(key: Uint8Array, binding: Binding, text: string): State | undefined {
-  const bytes = Buffer.from(text.slice(VERSION.length), 'base64url');
-  // Decoding skips what is not base64, so a changed text could give the same bytes.
+async function decrypt(key: Uint8Array, binding: Binding, text: string): Promise<State | undefined> {
+  const bytes = decodeBase64(text.slice(VERSION.length));
+  // Several texts decode to the same bytes, and only the one that we gave is taken.
   if (textOf(bytes) !== text) return undefined;
-  try {
-    const decipher = createDecipheriv(CIPHER, key, bytes.subarray(0, NONCE_BYTES), { authTagLength: TAG_BYTES });
-    decipher.setAAD(bytesOf(binding)).setAuthTag(bytes.subarray(NONCE_BYTES, NONCE_BYTES + TAG_BYTES));
-    const opened = Buffer.concat([decipher.update(bytes.subarray(NONCE_BYTES + TAG_BYTES)), decipher.final()]);
-    return JSON.parse(opened.toString()) as State;
-  } catch {
-    return undefined;
-  }
+  const tagEnd = NONCE_BYTES + TAG_BYTES;
+  const sealed = joined(bytes.subarray(tagEnd), bytes.subarray(NONCE_BYTES, tagEnd));
+  return JSON.parse(decodeUtf8(await aesGcm('decrypt', key, bytes.subarray(0, NONCE_BYTES), binding, sealed))) as State;
 }
 
-function textOf(bytes: Buffer): string {
-  return VERSION + bytes.toString('base64url');
+async function aesGcm(
+  use: 'encrypt' | 'decrypt',
+  key: Uint8Array,
+  iv: Uint8Array,
+  binding: Binding,
+  data: Uint8Array,
+): Promise<Uint8Array> {
+  const imported = await crypto.subtle.importKey('raw', key, 'AES-GCM', false, [use]);
+  const algorithm = { name: 'AES-GCM', iv, additionalData: bytesOf(binding) };
+  return new Uint8Array(await crypto.subtle[use](algorithm, imported, data));
+}
+
+function joined(...parts: Uint8Array[]): Uint8Array {
+  const whole = new ByteCollector();
+  for (const part of parts) whole.add(part);
+  return whole.take();
+}
+
+function textOf(bytes: Uint8Array): string {
+  return VERSION + encodeBase64Url(bytes);
 }
 
 /** With keys in order, since a client need not write them the same way twice. */
-function bytesOf(binding: Binding): Buffer {
+function bytesOf(binding: Binding): Uint8Array {
   const ordered = (_key: string, value: unknown): unknown =>
     isObject(value) ? Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1))) : value;
-  return Buffer.from(JSON.stringify(binding, ordered));
+  return encodeUtf8(JSON.stringify(binding, ordered));
 }

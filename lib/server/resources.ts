@@ -2,6 +2,7 @@
 import { RpcError } from '../jsonrpc/errors.ts';
 import { isObject, type JsonObject } from '../jsonrpc/messages.ts';
 import type { Revision } from '../protocol/revisions.ts';
+import { encodeBase64 } from '../wire/bytes.ts';
 import type { RequestContext } from './context.ts';
 import type { Completers, Handler, ResourceReturn, TemplateDefinition } from './definitions.ts';
 import { PendingInput } from './input.ts';
@@ -40,10 +41,7 @@ export class Resource implements Entry {
     if (returned instanceof PendingInput) return returned;
     if (returned === undefined) throw notFound(uri, context.revision);
     if (typeof returned === 'string') return { contents: [{ uri, mimeType, text: returned }] };
-    if (returned instanceof Uint8Array) {
-      const blob = Buffer.from(returned.buffer, returned.byteOffset, returned.byteLength).toString('base64');
-      return { contents: [{ uri, mimeType, blob }] };
-    }
+    if (returned instanceof Uint8Array) return { contents: [{ uri, mimeType, blob: encodeBase64(returned) }] };
     if (isObject(returned) && Array.isArray(returned.contents)) return returned;
     throw new TypeError(`The resource ${this.listed.name} returned neither a string, bytes nor { contents }.`);
   }

@@ -1,80 +1,59 @@
 /**
- * Puts a server to work for some transport ends. Every request, on any of them, takes this way:
- *
- *   which era?  ->  on what terms?  ->  does the method exist?  ->  the era answers
+ * What the transports serve: a table of methods behind a chain of middleware. `createServer` fills one from the tools,
+ * prompts and resources that are registered. Anything else may add a row, wrap one, or make a table of its own.
  */
-import type { Incoming } from '../jsonrpc/dispatcher.ts';
-import { McpwireError, RpcError } from '../jsonrpc/errors.ts';
-import { isId, type JsonObject, type Notification, type Request } from '../jsonrpc/messages.ts';
-import { isModern } from '../protocol/envelope.ts';
-import { readLimits, type Limits } from '../protocol/server-limits.ts';
-import type { Caller, Service } from '../protocol/server-seam.ts';
-import type { OpaqueStore, Store } from '../store/contract.ts';
-import { memoryStore } from '../store/memory.ts';
-import { Catalog } from './catalog.ts';
-import { RequestContext } from './context.ts';
+import type { JsonObject, Notification, Request } from '../jsonrpc/messages.ts';
+import type { Caller } from '../protocol/caller.ts';
+import type { MirroredParameter } from '../protocol/mirrored.ts';
+import type { Implementation } from '../protocol/types.ts';
+import type { ServerState } from '../transports/server-state.ts';
+import type { RequestContext } from './context.ts';
 import type { Server } from './definitions.ts';
-import { requireMethod } from './features.ts';
-import { LegacyEra } from './legacy.ts';
-import { ModernEra } from './modern.ts';
 
-export interface StoreOption {
-  /** Where sessions, the replay log and the change bus live. Default: this process's memory. */
-  readonly store?: OpaqueStore | undefined;
-}
+export type MethodHandler = (params: JsonObject, context: RequestContext) => JsonObject | Promise<JsonObject>;
+export type NotificationHandler = (notification: Notification, caller: Caller) => unknown;
+export type Middleware = (
+  request: Request,
+  context: RequestContext,
+  next: () => Promise<JsonObject>,
+) => JsonObject | Promise<JsonObject>;
 
-export interface RunningService {
-  readonly service: Service;
-  readonly store: Store;
-  readonly limits: Limits;
-  stop(): Promise<void>;
-}
+/** The name of the row that takes every method, or every notification, that has no row of its own. */
+export const OTHERS = '*';
 
-export function catalogOf(server: Server): Catalog {
-  if (server instanceof Catalog) return server;
-  throw new TypeError('The first argument must be a server from createServer.');
-}
+export class Service {
+  readonly methods = new Map<string, MethodHandler>();
+  readonly notifications = new Map<string, NotificationHandler>();
+  /** Outermost first. */
+  readonly middleware: Middleware[] = [];
+  /** Each is called when a listener starts to serve this, and gives the function to call when that has stopped. */
+  readonly onStart: ((server: ServerState) => () => unknown)[] = [];
+  /** The `serverInfo` of every modern result. Without it, a result keeps its own. */
+  info: Implementation | undefined;
+  /** See `ServerState`. */
+  scopesFor: (request: Request) => readonly string[] = () => [];
+  mirroredBy: (request: Request) => readonly MirroredParameter[] = () => [];
+  readonly report: (error: unknown) => void;
 
-export function startService(catalog: Catalog, options: StoreOption & Partial<Limits>): RunningService {
-  const limits = readLimits(options);
-  const store = (options.store as Store | undefined) ?? memoryStore();
-  const legacy = new LegacyEra(catalog, limits);
-  const modern = new ModernEra(catalog, store, limits);
-
-  async function answer(request: Request, incoming: Incoming<Caller>): Promise<JsonObject> {
-    const era = isModern(request.params) ? modern : legacy;
-    const terms = era.termsOf(request, incoming.arrival);
-    requireMethod(request.method, terms.revision.era, catalog.capabilities);
-    const context = new RequestContext(request, incoming, terms, catalog.report);
-    try {
-      return await era.answer(request, incoming, context);
-    } catch (error) {
-      if (!(error instanceof RpcError)) context.report(error);
-      throw error;
-    } finally {
-      context.answered = true;
-    }
+  constructor(onError?: (error: unknown) => unknown) {
+    // A failure of `onError` itself has nowhere left to go, and must not take the server down.
+    this.report = (error) => void new Promise((resolve) => resolve(onError?.(error))).catch(() => {});
   }
-
-  const service: Service = {
-    answer,
-    notified,
-    scopesFor: (request) => catalog.entryFor(request)?.scopes ?? [],
-    mirroredBy: ({ method, params }) => (method === 'tools/call' && catalog.tools.get(params?.name)?.mirrored) || [],
-  };
-
-  const release = store.use(catalog.report);
-  const detach = catalog.publisher.attach(store);
-  function stop(): Promise<void> {
-    detach();
-    return release();
-  }
-  return { service, store, limits, stop };
 }
 
-/** A notification does not say its era, and need not: a client's cancellation names its own request in both. */
-function notified({ method, params }: Notification, { session }: Caller): void {
-  if (method !== 'notifications/cancelled' || !isId(params?.requestId)) return;
-  const reason = `The client cancelled the request${typeof params.reason === 'string' ? `: ${params.reason}` : '.'}`;
-  session?.dispatcher.abort(params.requestId, new McpwireError('ABORTED', reason));
+/** What `serveStdio`, `listen` and the handlers take: a server from `createServer`, or a bridge. */
+export type Servable = Server | { use(middleware: never): unknown };
+
+const services = new WeakMap<Servable, Service>();
+
+/** Makes an object that users hold stand for a service, which stays out of their reach. */
+export function servable<T extends Servable>(object: T, service: Service): T {
+  services.set(object, service);
+  return object;
+}
+
+export function serviceOf(object: Servable): Service {
+  const service = services.get(object);
+  if (!service) throw new TypeError('The first argument must be a server from createServer.');
+  return service;
 }

@@ -4,16 +4,16 @@
  * A tool fails in one of two ways. What the model can act on, such as a handler's exception, is a result with
  * `isError`. What is wrong with the request or with the server is a JSON-RPC error.
  */
-import { INVALID_PARAMS, messageOf, RpcError } from '../jsonrpc/errors.ts';
+import { INVALID_PARAMS, isRpcError, messageOf, RpcError } from '../jsonrpc/errors.ts';
 import { isObject, type JsonObject } from '../jsonrpc/messages.ts';
 import { mirroredParameters, type MirroredParameter } from '../protocol/mirrored.ts';
+import { objectParam } from '../protocol/params.ts';
 import type { Revision } from '../protocol/revisions.ts';
 import type { Content } from '../protocol/types.ts';
 import type { RequestContext } from './context.ts';
 import type { Handler, ToolDefinition, ToolReturn } from './definitions.ts';
-import { PendingInput } from './input.ts';
+import { copyOf, PendingInput } from './input.ts';
 import type { Entry } from './listing.ts';
-import { copyOf, objectParam } from './params.ts';
 import { compileSchema, type CompiledSchema } from './schema.ts';
 
 export class Tool implements Entry {
@@ -58,7 +58,7 @@ export class Tool implements Entry {
     try {
       returned = await this.#handler(checked.value as never, context);
     } catch (error) {
-      if (error instanceof RpcError) throw error;
+      if (isRpcError(error)) throw error;
       context.report(error);
       return { content: [text(messageOf(error))], isError: true };
     }

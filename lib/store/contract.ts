@@ -43,7 +43,7 @@ export interface Follower {
 export type Stop = () => void;
 
 /** The name of a session's GET stream, which belongs to no request. It is part of stored event ids, so it is fixed. */
-export const STANDING_STREAM = 'standing';
+export const GET_STREAM = 'standing';
 
 declare const opaque: unique symbol;
 

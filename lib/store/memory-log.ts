@@ -4,6 +4,7 @@
  * Each kept event is in two queues: its session's and that of all sessions. Both are in order of age, so the oldest
  * event of all is also the oldest of its session, and dropping it takes constant time.
  */
+import { encodeUtf8 } from '../wire/bytes.ts';
 import type { Follower, LoggedEvent, Stop, StoreLimits } from './contract.ts';
 
 interface Stream {
@@ -73,7 +74,7 @@ export class SessionLog {
     this.#streams.set(name, stream);
     const position = ++stream.length;
     stream.finished = last;
-    this.#keep({ log: this, stream, position, data, bytes: Buffer.byteLength(data) + name.length + ENTRY_BYTES });
+    this.#keep({ log: this, stream, position, data, bytes: encodeUtf8(data).length + name.length + ENTRY_BYTES });
 
     stream.follower?.events([{ position, data }]);
     if (last) endFollower(stream);

@@ -4,8 +4,8 @@
  * Expiry is checked whenever a session or lease is looked up. The periodic sweep only frees the memory of those that
  * are never looked up again.
  */
-import { randomBytes } from 'node:crypto';
-import { STANDING_STREAM } from './contract.ts';
+import { unref } from '../wire/timers.ts';
+import { GET_STREAM } from './contract.ts';
 import type { Follower, SessionFields, Stop, Store, StoreLimits } from './contract.ts';
 import { AllEvents, SessionLog } from './memory-log.ts';
 
@@ -34,7 +34,7 @@ class MemoryStore implements Store {
   #key?: Uint8Array;
 
   use(): () => Promise<void> {
-    const sweeper = setInterval(() => this.#sweep(), SWEEP_MS).unref();
+    const sweeper = unref(setInterval(() => this.#sweep(), SWEEP_MS));
     return async () => clearInterval(sweeper);
   }
 
@@ -72,7 +72,7 @@ class MemoryStore implements Store {
   }
 
   async publish(topic: string, message: string): Promise<boolean> {
-    for (const { log } of this.#watchers.get(topic)) log.append(STANDING_STREAM, message, false);
+    for (const { log } of this.#watchers.get(topic)) log.append(GET_STREAM, message, false);
     const subscribers = this.#subscribers.get(topic);
     for (const { listener } of subscribers) listener(message);
     return subscribers.length > 0;
@@ -114,7 +114,7 @@ class MemoryStore implements Store {
   }
 
   async sealingKey(): Promise<Uint8Array> {
-    return (this.#key ??= randomBytes(32));
+    return (this.#key ??= crypto.getRandomValues(new Uint8Array(32)));
   }
 
   #find(id: string): Session | undefined {

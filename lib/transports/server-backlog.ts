@@ -5,46 +5,49 @@
  * peer delays no other; instead that peer is disconnected. Several large results that finish together put even a fast
  * reader past the limit for a moment, so it gets a second to catch up, unless it is very far behind.
  */
-import type { Writable } from 'node:stream';
-import { Outbox } from '../platform/node-outbox.ts';
+import { unref, type Timer } from '../wire/timers.ts';
 
 const CATCH_UP_MS = 1000;
 const VERY_FAR = 4;
 
-export class BoundedOutbox extends Outbox {
-  readonly #stream: Writable;
+export interface Output {
+  /** How much has been written and not yet sent. */
+  readonly unsent: number;
+  /** Disconnects the peer. */
+  destroy(): void;
+}
+
+export class Backlog {
+  readonly #output: Output;
   readonly #maxBytes: number;
-  readonly #disconnect: () => void;
   /** The largest message since the queue was last empty, which stands for the one being written. */
   #largest = 0;
-  #deadline: NodeJS.Timeout | undefined;
+  #deadline: Timer | undefined;
 
-  constructor(stream: Writable, maxBytes: number, disconnect: () => void) {
-    super(stream);
-    this.#stream = stream;
+  constructor(output: Output, maxBytes: number) {
+    this.#output = output;
     this.#maxBytes = maxBytes;
-    this.#disconnect = disconnect;
   }
 
   /** Says whether a message may be written. If not, the peer has been disconnected. */
   admits(message: string): boolean {
-    const queued = this.#stream.writableLength;
-    this.#largest = queued === 0 ? message.length : Math.max(this.#largest, message.length);
-    const behind = queued + message.length - this.#largest;
+    const { unsent } = this.#output;
+    this.#largest = unsent === 0 ? message.length : Math.max(this.#largest, message.length);
+    const behind = unsent + message.length - this.#largest;
     if (behind <= this.#maxBytes) {
       clearTimeout(this.#deadline);
       this.#deadline = undefined;
     } else if (behind <= VERY_FAR * this.#maxBytes) {
-      this.#deadline ??= setTimeout(() => this.#judge(), CATCH_UP_MS).unref();
+      this.#deadline ??= unref(setTimeout(() => this.#checkAgain(), CATCH_UP_MS));
     } else {
-      this.#disconnect();
+      this.#output.destroy();
       return false;
     }
     return true;
   }
 
-  #judge(): void {
+  #checkAgain(): void {
     this.#deadline = undefined;
-    if (this.#stream.writableLength - this.#largest > this.#maxBytes) this.#disconnect();
+    if (this.#output.unsent - this.#largest > this.#maxBytes) this.#output.destroy();
   }
 }

@@ -4,85 +4,77 @@
  * For a legacy client the connection is the session. What `initialize` agreed and what the client subscribed to live
  * here, in this process, and end with it. Modern requests share the dispatcher and nothing else.
  */
-import { setTimeout as sleep } from 'node:timers/promises';
 import { Dispatcher } from '../jsonrpc/dispatcher.ts';
-import { encodeResponse, McpwireError } from '../jsonrpc/errors.ts';
+import { McpwireError } from '../jsonrpc/errors.ts';
 import { isId } from '../jsonrpc/messages.ts';
 import type { Route } from '../jsonrpc/transport.ts';
+import type { Caller, HeaderReader, Session, SessionState, Topic } from '../protocol/caller.ts';
 import type { Principal } from '../protocol/principal.ts';
+import { shuttingDown } from '../protocol/refusals.ts';
 import { findRevision } from '../protocol/revisions.ts';
-import { SHUTTING_DOWN, unavailable } from '../protocol/server-seam.ts';
-import type { Limits } from '../protocol/server-limits.ts';
-import type { Caller, Service, Session, SessionState, Topic } from '../protocol/server-seam.ts';
-import type { Stop, Store } from '../store/contract.ts';
+import type { Stop } from '../store/contract.ts';
+import { sleep } from '../wire/timers.ts';
 import { Channel, type Duplex } from './channel.ts';
-import { answerFrame, encodeAnswer, Malformed, parseFrame, unwantedBatch } from './server-frames.ts';
-import type { Deliver, Frame } from './server-frames.ts';
+import { batchRefused, deliverFrame, encodeResponses, Malformed, parseFrame } from './server-frames.ts';
+import type { Deliver, Frame, Responses } from './server-frames.ts';
+import type { ServerState } from './server-state.ts';
 
-/** What every server end is given. */
-export interface Host {
-  readonly service: Service;
-  readonly store: Store;
-  readonly limits: Limits;
-}
-
+/** A duplex that also says who sent the frame that it is delivering. */
 export interface ServerDuplex extends Duplex {
-  /** Who sent the frame that is being delivered. */
   readonly principal: Principal | undefined;
+  readonly headers?: HeaderReader | undefined;
 }
 
 export class ChannelSession implements Session {
   readonly dispatcher: Dispatcher<Caller>;
   state: SessionState = {};
-  readonly #host: Host;
+  readonly route: Route = {
+    notify: (notification) => this.#channel.notify(notification),
+    call: (request, exchange) => {
+      if (this.#inputClosed) throw inputClosed();
+      return this.#channel.call(request, exchange);
+    },
+  };
+  readonly #server: ServerState;
   readonly #duplex: ServerDuplex;
   readonly #channel: Channel;
   readonly #listens = new Set<() => void>();
+  readonly #endListeners = new Set<() => void>();
   readonly #watched = new Map<string, Promise<Stop>>();
   #draining = false;
-  /** Set once nothing more can be read, so that no question is asked in vain. */
-  #deaf: Error | undefined;
+  #inputClosed = false;
 
-  constructor(host: Host, duplex: ServerDuplex) {
-    this.#host = host;
+  constructor(server: ServerState, duplex: ServerDuplex) {
+    this.#server = server;
     this.#duplex = duplex;
-    this.#channel = new Channel(duplex, (text, deliver) => this.#read(parseFrame(text, host.limits), deliver));
+    this.#channel = new Channel(duplex, (text, deliver) => this.#read(parseFrame(text, server.limits), deliver));
     this.dispatcher = new Dispatcher<Caller>({
-      maxInFlight: host.limits.maxInFlight,
-      onNotification: host.service.notified,
+      maxInFlight: server.limits.maxInFlight,
+      onNotification: server.handleNotification,
       onRequest: (request, incoming) => {
-        if (this.#draining) throw unavailable(SHUTTING_DOWN);
-        return host.service.answer(request, incoming);
+        if (this.#draining) throw shuttingDown();
+        return server.handleRequest(request, incoming);
       },
     });
   }
 
   /** Serves until the channel ends. Calls still under way are then aborted. */
   async run(): Promise<void> {
-    const route: Route = {
-      notify: (notification) => this.#channel.notify(notification),
-      call: (request, exchange) => {
-        if (this.#deaf) throw this.#deaf;
-        return this.#channel.call(request, exchange);
-      },
-    };
     try {
-      await this.#channel.run((message) =>
-        this.dispatcher.receive(message, {
-          route,
-          principal: this.#duplex.principal,
-          session: this,
-          listens: this.#listens,
-        }),
-      );
+      await this.#channel.run((message) => {
+        const { principal, headers } = this.#duplex;
+        const caller = { route: this.route, principal, headers, session: this, listens: this.#listens };
+        return this.dispatcher.receive(message, caller);
+      });
     } finally {
       this.dispatcher.close(new McpwireError('CONNECTION_LOST', 'The client disconnected.'));
       for (const name of this.#watched.keys()) this.#stopWatching(name);
+      for (const listener of this.#endListeners) listener();
     }
   }
 
   get busy(): boolean {
-    return this.dispatcher.answering > 0;
+    return this.dispatcher.handling > 0;
   }
 
   /** Refuses new requests and ends the listens. Calls under way go on. */
@@ -92,9 +84,9 @@ export class ChannelSession implements Session {
   }
 
   /** The client will send nothing more, though it may still read. */
-  inputEnded(): void {
-    this.#deaf = new McpwireError('CONNECTION_LOST', 'The client has closed its side, and can answer no question.');
-    this.dispatcher.failAll(this.#deaf);
+  closeInput(): void {
+    this.#inputClosed = true;
+    this.dispatcher.failAll(inputClosed());
     this.drain();
   }
 
@@ -104,7 +96,7 @@ export class ChannelSession implements Session {
 
   refuse(malformed: Malformed): void {
     if (isId(malformed.substitute?.id)) this.dispatcher.fail(malformed.substitute.id, malformed.error);
-    this.#send(encodeResponse(malformed.response(findRevision(this.state.protocolVersion))));
+    this.#respond(malformed.response(findRevision(this.state.protocolVersion)));
   }
 
   async update(changes: SessionState): Promise<void> {
@@ -115,7 +107,7 @@ export class ChannelSession implements Session {
     const added = topics.filter(({ name }) => !this.#watched.has(name));
     if (this.#watched.size + added.length > maxTopics) return false;
     const subscribing = added.map(({ name, notification }) => {
-      const subscription = this.#host.store.subscribe(name, () => this.#send(JSON.stringify(notification)));
+      const subscription = this.#server.store.subscribe(name, () => this.#send(JSON.stringify(notification)));
       this.#watched.set(name, subscription);
       return subscription;
     });
@@ -130,6 +122,11 @@ export class ChannelSession implements Session {
     for (const { name } of topics) this.#stopWatching(name);
   }
 
+  onEnd(listener: () => void): Stop {
+    this.#endListeners.add(listener);
+    return () => this.#endListeners.delete(listener);
+  }
+
   #stopWatching(name: string): void {
     this.#watched.get(name)?.then(
       (stop) => stop(),
@@ -140,8 +137,12 @@ export class ChannelSession implements Session {
 
   #read(frame: Frame, deliver: Deliver): void {
     if (frame instanceof Malformed) this.refuse(frame);
-    else if (Array.isArray(frame) && !findRevision(this.state.protocolVersion)?.batches) this.refuse(unwantedBatch());
-    else void answerFrame(frame, deliver)?.then((answer) => answer && this.#send(encodeAnswer(answer)));
+    else if (Array.isArray(frame) && !findRevision(this.state.protocolVersion)?.batches) this.refuse(batchRefused());
+    else void deliverFrame(frame, deliver)?.then((responses) => responses && this.#respond(responses));
+  }
+
+  #respond(responses: Responses): void {
+    this.#send(encodeResponses(responses, this.#server.report));
   }
 
   #send(text: string): void {
@@ -149,10 +150,14 @@ export class ChannelSession implements Session {
   }
 }
 
-/** Waits for work to finish, up to a bound. Looking now and then, at shutdown, spares every request the bookkeeping. */
+function inputClosed(): McpwireError {
+  return new McpwireError('CONNECTION_LOST', 'The client has closed its side, and can answer no question.');
+}
+
+/** Waits for work to finish, up to a bound. Polling at shutdown spares every request the bookkeeping. */
 export async function whileBusy(busy: () => boolean, maxMs: number): Promise<void> {
   const deadline = performance.now() + maxMs;
-  // Even with no time at all, answers that are ready get their turn.
+  // Even with no time at all, responses that are ready get written.
   do await sleep(10);
   while (busy() && performance.now() < deadline);
 }

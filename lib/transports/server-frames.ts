@@ -4,11 +4,20 @@
  * A server is strict. What is not a message gets -32700 or -32600, with the id at fault wherever that can be read,
  * so that the sender's call fails at once. Nothing here ends a connection.
  */
-import { encodeResponse, errorResponse, INVALID_REQUEST, PARSE_ERROR, RpcError } from '../jsonrpc/errors.ts';
+import {
+  encodeResponse,
+  errorResponse,
+  INVALID_REQUEST,
+  McpwireError,
+  PARSE_ERROR,
+  RpcError,
+} from '../jsonrpc/errors.ts';
+import { parseJson } from '../jsonrpc/exact-json.ts';
 import { faultIn, isId, isObject, type Id, type Message, type Response } from '../jsonrpc/messages.ts';
+import type { Route } from '../jsonrpc/transport.ts';
 import { METHODS } from '../protocol/methods.ts';
 import type { Revision } from '../protocol/revisions.ts';
-import type { Limits } from '../protocol/server-limits.ts';
+import type { Limits } from './server-limits.ts';
 
 /** What can be told of a frame that is not, or not wholly, parsed. */
 interface Outline {
@@ -36,7 +45,17 @@ export class Malformed {
 
 export type Batch = (Message | Malformed)[];
 export type Frame = Message | Malformed | Batch;
+/** The response to one request, or those to a batch. */
+export type Responses = Response | Response[];
 export type Deliver = (message: Message) => Promise<Response | undefined> | undefined;
+
+/** The route of a message that is delivered with no stream for the messages that it might cause. */
+export const NO_ROUTE: Route = {
+  notify: async () => {},
+  call({ method }) {
+    throw new McpwireError('UNSUPPORTED', `There is no stream for ${method}.`);
+  },
+};
 
 export function parseFrame(text: string, { maxDepth, maxInFlight }: Limits): Frame {
   // Measured before parsing, which would build every level. A short text cannot be deep.
@@ -44,7 +63,7 @@ export function parseFrame(text: string, { maxDepth, maxInFlight }: Limits): Fra
   if (outline && outline.depth > maxDepth) {
     return new Malformed(INVALID_REQUEST, `The message nests deeper than ${maxDepth} levels (maxDepth).`, outline);
   }
-  const value = parseJson(text);
+  const value = tryParse(text);
   if (value === undefined) return new Malformed(PARSE_ERROR, 'Parse error: the message is not valid JSON.');
   if (!Array.isArray(value)) return toMessage(value);
   if (value.length > 0 && value.length <= maxInFlight) return value.map(toBatchMember);
@@ -57,7 +76,7 @@ export function tooLarge(maxBytes: number, start = ''): Malformed {
 }
 
 /** Only one revision has batches. */
-export function unwantedBatch(): Malformed {
+export function batchRefused(): Malformed {
   return new Malformed(INVALID_REQUEST, 'Batches are not accepted under this protocol version.');
 }
 
@@ -65,37 +84,37 @@ export function messagesIn(frame: Frame): Message[] {
   return (Array.isArray(frame) ? frame : [frame]).filter((member): member is Message => !(member instanceof Malformed));
 }
 
-/** Delivers a frame's messages in order. Gives a request's response, or those of a batch as the text of an array. */
-export function answerFrame(
-  frame: Message | Batch,
-  deliver: Deliver,
-): Promise<Response | string | undefined> | undefined {
-  return Array.isArray(frame) ? answerBatch(frame, deliver) : deliver(frame);
+/** Delivers a frame's messages in order. There is no response to a frame that holds no request. */
+export function deliverFrame(frame: Message | Batch, deliver: Deliver): Promise<Responses | undefined> | undefined {
+  return Array.isArray(frame) ? deliverBatch(frame, deliver) : deliver(frame);
 }
 
-export function encodeAnswer(answer: Response | string): string {
-  return typeof answer === 'string' ? answer : encodeResponse(answer);
+export function encodeResponses(responses: Responses, report: (error: unknown) => void): string {
+  if (!Array.isArray(responses)) return encodeResponse(responses, report);
+  return `[${responses.map((response) => encodeResponse(response, report)).join(',')}]`;
 }
 
-async function answerBatch(batch: Batch, deliver: Deliver): Promise<string | undefined> {
-  const responses = await Promise.all(
+async function deliverBatch(batch: Batch, deliver: Deliver): Promise<Response[] | undefined> {
+  const outcomes = await Promise.all(
     batch.map(async (member) =>
       member instanceof Malformed ? errorResponse(member.id ?? null, member.error) : deliver(member),
     ),
   );
-  const texts = responses.filter((response) => response !== undefined).map((response) => encodeResponse(response));
-  return texts.length > 0 ? `[${texts.join(',')}]` : undefined;
+  const responses = outcomes.filter((response) => response !== undefined);
+  return responses.length > 0 ? responses : undefined;
 }
 
-function parseJson(text: string): unknown {
+function tryParse(text: string): unknown {
   try {
-    return JSON.parse(text);
+    return parseJson(text);
   } catch {
     return undefined;
   }
 }
 
 function toMessage(value: unknown): Message | Malformed {
+  // Serialisers in Go, Java and C# write null for what is absent.
+  if (isObject(value) && value.params === null) delete value.params;
   const fault = faultIn(value);
   if (!fault) return value as Message;
   const fields = isObject(value) ? value : {};
@@ -111,7 +130,7 @@ function toBatchMember(value: unknown): Message | Malformed {
 }
 
 /** A member of the outermost object that says what the message is, and its value if that could be an id. */
-const TELLING_MEMBER = /"(id|result|error)"\s*:\s*(?:(-?\d+|"(?:[^"\\]|\\.){0,1000}")\s*[,}])?/sy;
+const IDENTIFYING_MEMBER = /"(id|result|error)"\s*:\s*(?:(-?\d+|"(?:[^"\\]|\\.){0,1000}")\s*[,}])?/sy;
 
 /** Walks JSON text without building anything. The text may be cut short. */
 function scan(text: string): Outline & { depth: number } {
@@ -122,9 +141,9 @@ function scan(text: string): Outline & { depth: number } {
     if (character === '{' || character === '[') outline.depth = Math.max(outline.depth, ++depth);
     else if (character === '}' || character === ']') depth--;
     else if (character === '"') {
-      TELLING_MEMBER.lastIndex = index;
-      const [, name, value] = (depth === 1 && TELLING_MEMBER.exec(text)) || [];
-      if (name === 'id') outline.id = value && parseJson(value);
+      IDENTIFYING_MEMBER.lastIndex = index;
+      const [, name, value] = (depth === 1 && IDENTIFYING_MEMBER.exec(text)) || [];
+      if (name === 'id') outline.id = value && tryParse(value);
       else if (name) outline.isResponse = true;
       index = endOfString(text, index);
     }

@@ -17,3 +17,8 @@ export function formatEvent(data: string, { id, event, retry }: SseFields = {}):
   if (retry !== undefined) fields += `retry: ${retry}\n`;
   return `${fields}data: ${data}\n\n`;
 }
+
+/** An event that holds a JSON-RPC message. `message` is the default name, but some clients drop an event with none. */
+export function formatMessage(json: string, id?: string): string {
+  return formatEvent(json, { event: 'message', id });
+}

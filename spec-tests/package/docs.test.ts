@@ -31,6 +31,7 @@ t.test('every TypeScript example in the docs type-checks against the built packa
     ]),
   );
   const compilerOptions = {
+    customConditions: [],
     noEmit: true,
     noUnusedLocals: false,
     noUncheckedIndexedAccess: false,

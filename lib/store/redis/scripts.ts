@@ -2,7 +2,7 @@
  * The store's operations, one script each, so that replicas never see one half done. The first argument of every
  * script is the prefix of the keys.
  */
-import { STANDING_STREAM } from '../contract.ts';
+import { GET_STREAM } from '../contract.ts';
 import { Script } from './connection.ts';
 import { LOG } from './lua-log.ts';
 import { SESSIONS } from './lua-sessions.ts';
@@ -77,7 +77,7 @@ local topic, channel, message, from = ARGV[2], ARGV[3], ARGV[4], ARGV[5]
 local watchers = pairedWith(WATCHERS, topic, from, 1001)
 for i = 1, math.min(#watchers, 1000) do
   local id = watchers[i]
-  if not append(id, '${STANDING_STREAM}', message, false) and not exists(id) then deleteSession(id) end
+  if not append(id, '${GET_STREAM}', message, false) and not exists(id) then deleteSession(id) end
 end
 return { from == '' and send(channel, message) and 1 or 0, watchers[1001] }
 `);

@@ -5,15 +5,15 @@
  *   too few scopes           ->  403  WWW-Authenticate: Bearer error="insufficient_scope", scope="…"
  *   GET /.well-known/oauth-protected-resource/mcp  ->  {resource, authorization_servers}
  *
- * What a token means is the business of `verifyToken`.
+ * What a token means is decided by `verifyToken`, or by the host's own middleware through `principal`.
  */
-import { isIPv6 } from 'node:net';
 import { messageOf } from '../../jsonrpc/errors.ts';
 import { isObject } from '../../jsonrpc/messages.ts';
-import type { Principal, VerifyToken } from '../../protocol/principal.ts';
-import { unavailable } from '../../protocol/server-seam.ts';
-import { withoutPort, type OriginGuard } from './server-origin.ts';
-import { hasLapsed, Refusal, type Reply } from './server-reply.ts';
+import { isExpiredOrRevoked, type Principal, type VerifyToken } from '../../protocol/principal.ts';
+import { TOKEN_ENDED, unavailable } from '../../protocol/refusals.ts';
+import { LOOPBACK, withoutPort, type OriginGuard } from './server-origin.ts';
+import type { HttpPort } from './server-port.ts';
+import { HttpError, type Reply } from './server-reply.ts';
 
 export interface BearerOptions {
   /** With this, every request and upgrade needs a bearer token. */
@@ -26,127 +26,145 @@ export interface BearerOptions {
   readonly scopes?: readonly string[] | undefined;
 }
 
-/** Where a request was sent. */
-export interface Place {
+export interface PrincipalOption<Request> {
+  /** Takes the caller from the host's own middleware, in place of `verifyToken`. Undefined is a 401. */
+  principal?(this: void, request: Request): Principal | undefined | Promise<Principal | undefined>;
+}
+
+/** One of the server's two endpoints, under the prefix that a request used. */
+export interface Endpoint {
   readonly prefix: string;
-  readonly endpoint: 'mcp' | 'sse';
+  readonly name: 'mcp' | 'sse';
+  /** Its whole path, if that is not the prefix and the name. A fetch handler can be mounted anywhere. */
+  readonly path?: string;
 }
 
 export const METADATA_PATH = '/.well-known/oauth-protected-resource';
 
+type Options = BearerOptions & PrincipalOption<unknown>;
+
 export class BearerGuard {
-  readonly #options: BearerOptions;
-  readonly #verify: VerifyToken;
+  readonly #options: Options;
   readonly #origins: OriginGuard;
   readonly #report: (error: unknown) => void;
 
-  constructor(verify: VerifyToken, options: BearerOptions, origins: OriginGuard, report: (error: unknown) => void) {
+  constructor(options: Options, origins: OriginGuard, report: (error: unknown) => void) {
+    if (options.verifyToken && options.principal) throw new TypeError('Give verifyToken or principal, not both.');
     for (const url of [options.resource ?? [], options.authorizationServers ?? []].flat()) {
       if (!/^https?:/.test(url) || !URL.canParse(url)) throw new TypeError(`${url} is not an http or https URL.`);
     }
-    this.#verify = verify;
     this.#options = options;
     this.#origins = origins;
     this.#report = report;
   }
 
-  async authenticate(reply: Reply, place: Place): Promise<void> {
-    const token = /^bearer +(\S+)$/i.exec(reply.header('authorization') ?? '')?.[1];
-    if (!token) throw this.#challenge(reply, place, 401, 'This server needs a bearer token.');
+  /** Sets the reply's principal, or throws the challenge. */
+  async authenticate(reply: Reply, endpoint: Endpoint): Promise<void> {
+    const { port } = reply;
+    const token = /^bearer +(\S+)$/i.exec(port.header('authorization') ?? '')?.[1];
+    const { verifyToken } = this.#options;
+    if (verifyToken && !token) throw this.#challenge(port, endpoint, 401, 'This server needs a bearer token.');
 
-    let verdict = await this.#judge(token, this.#resource(reply, place));
+    let principal = await this.#identify(port, token, endpoint);
     // A token for /mcp is a token for this server, and so is good at /sse too.
-    if (typeof verdict === 'string' && place.endpoint === 'sse') {
-      const second = await this.#judge(token, this.#resource(reply, { ...place, endpoint: 'mcp' }));
-      if (typeof second !== 'string') verdict = second;
+    if (verifyToken && typeof principal === 'string' && endpoint.name === 'sse') {
+      const atMcp = await this.#identify(port, token, { ...endpoint, name: 'mcp' });
+      if (typeof atMcp !== 'string') principal = atMcp;
     }
-    if (typeof verdict === 'string') throw this.#challenge(reply, place, 401, verdict, 'invalid_token');
-    reply.principal = verdict;
-    this.requireScopes(reply, place, []);
+    if (typeof principal === 'string') throw this.#challenge(port, endpoint, 401, principal, token && 'invalid_token');
+    reply.principal = principal;
+    const challenge = this.scopeChallenge(reply, endpoint, []);
+    if (challenge) throw challenge;
   }
 
-  /** The challenge names every scope that the request needs, so that one new token is enough. */
-  requireScopes(reply: Reply, place: Place, scopes: readonly string[]): void {
+  /** A body can take long to arrive, and its token may have ended meanwhile. */
+  requireCurrentToken({ port, principal }: Reply, endpoint: Endpoint): void {
+    if (isExpiredOrRevoked(principal)) throw this.#challenge(port, endpoint, 401, TOKEN_ENDED, 'invalid_token');
+  }
+
+  /** The 403 for a token that lacks a scope. It names every scope needed, so that one new token is enough. */
+  scopeChallenge({ port, principal }: Reply, endpoint: Endpoint, scopes: readonly string[]): HttpError | undefined {
     const needed = [...new Set([...(this.#options.scopes ?? []), ...scopes])];
-    const missing = needed.filter((scope) => !reply.principal?.scopes.includes(scope));
-    if (missing.length === 0) return;
-    throw this.#challenge(
-      reply,
-      place,
-      403,
-      `The token lacks the scope ${missing.join(', ')}.`,
-      'insufficient_scope',
-      needed,
-    );
+    const missing = needed.filter((scope) => !principal?.scopes.includes(scope));
+    if (missing.length === 0) return undefined;
+    const reason = `The token lacks the scope ${missing.join(', ')}.`;
+    return this.#challenge(port, endpoint, 403, reason, 'insufficient_scope', needed);
   }
 
-  get publishes(): boolean {
+  get hasMetadata(): boolean {
     return Boolean(this.#options.authorizationServers?.length);
   }
 
-  publish(reply: Reply, place: Place): void {
+  sendMetadata(reply: Reply, endpoint: Endpoint): void {
     const metadata = {
-      resource: this.#resource(reply, place),
+      resource: this.#resource(reply.port, endpoint),
       authorization_servers: this.#options.authorizationServers,
       scopes_supported: this.#options.scopes,
       bearer_methods_supported: ['header'],
     };
-    reply.json(200, JSON.stringify(metadata));
+    reply.send(200, JSON.stringify(metadata));
   }
 
   /** The principal, or why there is none. */
-  async #judge(token: string, resource: string): Promise<Principal | string> {
+  async #identify(port: HttpPort, token: string | undefined, endpoint: Endpoint): Promise<Principal | string> {
+    const { verifyToken } = this.#options;
     try {
-      const principal = await this.#verify(token, { resource });
-      if (!principal) return 'The token is not valid.';
+      const principal = await (verifyToken && token
+        ? verifyToken(token, { resource: this.#resource(port, endpoint) })
+        : this.#options.principal?.(port.request));
+      if (!principal) return verifyToken ? 'The token is not valid.' : 'This server needs a login.';
       if (typeof principal.id !== 'string' || !Array.isArray(principal.scopes)) {
-        throw new TypeError('verifyToken must return { id: string, scopes: string[] }, or undefined.');
+        const option = verifyToken ? 'verifyToken' : 'principal';
+        throw new TypeError(`${option} must return { id: string, scopes: string[] }, or undefined.`);
       }
-      return hasLapsed(principal) ? 'The token has expired or was revoked.' : principal;
+      return isExpiredOrRevoked(principal) ? TOKEN_ENDED : principal;
     } catch (error) {
-      if (isObject(error) && error.code === 'UNAUTHORIZED') return messageOf(error).replaceAll(token, '[token]');
+      if (isObject(error) && error.code === 'UNAUTHORIZED') {
+        return token ? messageOf(error).replaceAll(token, '[token]') : messageOf(error);
+      }
       this.#report(error);
       throw unavailable('The token cannot be checked just now.');
     }
   }
 
   /** A client requires the resource to be the URL that it called, or a parent of it, so /sse has a name of its own. */
-  #resource(reply: Reply, { prefix, endpoint }: Place): string {
-    const { resource } = this.#options;
-    return resource?.replace(/\/mcp(?=\/?$)/, `/${endpoint}`) ?? `${this.#ownOrigin(reply)}${prefix}/${endpoint}`;
+  #resource(port: HttpPort, { prefix, name, path }: Endpoint): string {
+    const configured = this.#options.resource?.replace(/\/mcp(?=\/?$)/, `/${name}`);
+    return configured ?? `${this.#ownOrigin(port)}${path ?? `${prefix}/${name}`}`;
   }
 
-  /** Only a listed name is taken from `Host`, and never the port: the caller must not choose its token's audience. */
-  #ownOrigin(reply: Reply): string {
-    const { socket } = reply.request;
-    const { localAddress = 'localhost', localPort = 80 } = socket;
-    const host = reply.header('host')?.toLowerCase() ?? '';
-    const address = isIPv6(localAddress) ? `[${localAddress}]` : localAddress;
-    const name = this.#origins.lists(host) ? withoutPort(host) : address;
-    return new URL(`${'encrypted' in socket ? 'https' : 'http'}://${name}:${localPort}`).origin;
+  /** The caller must not choose its token's audience, so of `Host` only what the server lists is used. */
+  #ownOrigin(port: HttpPort): string {
+    const { scheme, address = 'localhost', port: localPort } = port.local;
+    const host = port.header('host')?.toLowerCase() ?? '';
+    const listed = this.#origins.lists(host);
+    const name = listed ? withoutPort(host) : address.includes(':') ? `[${address}]` : address;
+    if (localPort !== undefined) return new URL(`${scheme}://${name}:${localPort}`).origin;
+    const portIsTrusted = listed && (LOOPBACK.includes(name) || !this.#origins.lists(name));
+    return new URL(`${scheme}://${portIsTrusted ? host : name}`).origin;
   }
 
-  /** Under the endpoint's own prefix, which a proxy or a router is sure to pass on. */
-  #metadataUrl(reply: Reply, place: Place): string {
-    const { origin, pathname } = new URL(this.#resource(reply, place));
-    const prefix = pathname === '/' ? place.prefix : pathname.replace(/(\/mcp|\/sse)?\/?$/, '');
-    return `${origin}${prefix}${METADATA_PATH}/${place.endpoint}`;
+  /** An address that a proxy or a router is sure to pass on: beside the endpoint, or below it if it has another name. */
+  #metadataUrl(port: HttpPort, endpoint: Endpoint): string {
+    const { origin, pathname } = new URL(this.#resource(port, endpoint));
+    const prefix = pathname === '/' ? endpoint.prefix : pathname.replace(/(\/mcp|\/sse)?\/?$/, '');
+    return `${origin}${prefix}${METADATA_PATH}/${endpoint.name}`;
   }
 
   #challenge(
-    reply: Reply,
-    place: Place,
+    port: HttpPort,
+    endpoint: Endpoint,
     status: number,
-    why: string,
+    reason: string,
     error?: string,
     scopes = this.#options.scopes,
-  ): Refusal {
+  ): HttpError {
     const parameters = Object.entries({
       error,
-      error_description: error && why,
+      error_description: error && reason,
       scope: scopes?.join(' '),
-      resource_metadata: this.publishes ? this.#metadataUrl(reply, place) : undefined,
+      resource_metadata: this.hasMetadata ? this.#metadataUrl(port, endpoint) : undefined,
     }).flatMap(([name, value]) => (value ? `${name}="${value.replace(/[^ !#-[\]-~]/g, "'")}"` : []));
-    return new Refusal(status, why, { 'www-authenticate': `Bearer ${parameters.join(', ') || 'realm="mcp"'}` });
+    return new HttpError(status, reason, { 'www-authenticate': `Bearer ${parameters.join(', ') || 'realm="mcp"'}` });
   }
 }

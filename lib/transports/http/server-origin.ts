@@ -1,10 +1,10 @@
 /**
  * Which pages and host names may reach the server (Streamable HTTP, "Security"), on all three network transports.
  *
- * Any web page can make a browser call a local port. Its `Origin` gives it away; if it has pointed its own DNS name at
- * this machine, so does `Host`. A page that is allowed gets the CORS headers that it needs.
+ * Any web page can make a browser call a local port. `Origin` shows which page it is, and `Host` shows a DNS
+ * rebinding attack. Either gets 403 Forbidden if it is not allowed. A page that is allowed gets the CORS headers.
  */
-import { Refusal, type Reply } from './server-reply.ts';
+import { HttpError, type Reply } from './server-reply.ts';
 
 export interface OriginOptions {
   /** Names that `Host` may give besides loopback's, with or without a port. `'*'` allows any. */
@@ -13,7 +13,7 @@ export interface OriginOptions {
   readonly allowedOrigins?: readonly string[] | undefined;
 }
 
-const LOOPBACK = ['localhost', '127.0.0.1', '[::1]'];
+export const LOOPBACK = ['localhost', '127.0.0.1', '[::1]'];
 const EXPOSED_HEADERS = 'Mcp-Session-Id, WWW-Authenticate, Retry-After';
 
 export class OriginGuard {
@@ -31,17 +31,19 @@ export class OriginGuard {
   }
 
   check(reply: Reply): void {
-    if (!this.lists(reply.header('host')?.toLowerCase() ?? '') && !this.#hosts.has('*')) {
-      throw new Refusal(403, 'This Host is not allowed. To allow it, add it to the allowedHosts option.');
+    if (!this.lists(reply.port.header('host')?.toLowerCase() ?? '') && !this.#hosts.has('*')) {
+      throw new HttpError(403, 'This Host is not allowed. To allow it, add it to the allowedHosts option.');
     }
-    const origin = reply.header('origin');
+    const origin = reply.port.header('origin');
     if (origin === undefined) return;
     if (!this.#allows(origin.toLowerCase())) {
-      throw new Refusal(403, 'This Origin is not allowed. To allow it, add it to the allowedOrigins option.');
+      throw new HttpError(403, 'This Origin is not allowed. To allow it, add it to the allowedOrigins option.');
     }
-    reply.response.setHeader('access-control-allow-origin', origin);
-    reply.response.setHeader('access-control-expose-headers', EXPOSED_HEADERS);
-    reply.response.appendHeader('vary', 'Origin');
+    reply.corsHeaders = {
+      'access-control-allow-origin': origin,
+      'access-control-expose-headers': EXPOSED_HEADERS,
+      vary: 'Origin',
+    };
   }
 
   #allows(origin: string): boolean {
@@ -51,10 +53,10 @@ export class OriginGuard {
 }
 
 /** The headers asked for are allowed as they stand, since `Mcp-Param-*` cannot be listed ahead. */
-export function answerPreflight(reply: Reply): void {
-  reply.empty(204, {
+export function respondToPreflight(reply: Reply): void {
+  reply.send(204, undefined, {
     'access-control-allow-methods': 'GET, POST, DELETE',
-    'access-control-allow-headers': reply.header('access-control-request-headers') ?? '',
+    'access-control-allow-headers': reply.port.header('access-control-request-headers') ?? '',
     'access-control-max-age': '600',
   });
 }

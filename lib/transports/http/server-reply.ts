@@ -1,31 +1,27 @@
 /**
- * One HTTP exchange, as the server ends see it.
+ * The reply to one HTTP request: plain JSON, an event stream, or only a status.
  *
- * No head is written until the first output. That is what lets a plain answer go out as plain JSON, and an error
- * choose its status. A reply has no timer or listener of its own until it needs one: one clock ticks them all.
- *
- *   empty     a status and no body           finish   a POST's answer, as JSON or as its stream's last event
- *   json      a status and JSON text         end      the stream, once what is queued has been sent
- *   respond   a JSON-RPC response as JSON    cut      the exchange, now
- *   refuse    an error that was thrown
+ * No head is written until the first output. That is what lets a plain response go out as plain JSON, and an error
+ * choose its status. A reply has no timer of its own: `tick` is called a few times a second.
  */
-import type { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from 'node:http';
-import { encodeResponse, errorResponse, INVALID_REQUEST, RpcError } from '../../jsonrpc/errors.ts';
+import { errorResponse, INVALID_REQUEST, RpcError } from '../../jsonrpc/errors.ts';
 import type { Id, Response } from '../../jsonrpc/messages.ts';
-import type { Principal } from '../../protocol/principal.ts';
-import { isUnavailable } from '../../protocol/server-seam.ts';
-import type { Limits } from '../../protocol/server-limits.ts';
-import { firstValue, JSON_TYPE, SSE_TYPE } from '../../wire/header-values.ts';
-import { formatEvent, KEEP_ALIVE } from '../../wire/sse-writer.ts';
-import { BoundedOutbox } from '../server-backlog.ts';
-import { encodeAnswer } from '../server-frames.ts';
+import type { HeaderReader } from '../../protocol/caller.ts';
+import { isExpiredOrRevoked, type Principal } from '../../protocol/principal.ts';
+import { isInsufficientScope, isUnavailable, TOKEN_ENDED } from '../../protocol/refusals.ts';
+import { JSON_TYPE, SSE_TYPE } from '../../wire/header-values.ts';
+import { formatMessage, KEEP_ALIVE } from '../../wire/sse-writer.ts';
+import { Backlog } from '../server-backlog.ts';
+import { encodeResponses, type Responses } from '../server-frames.ts';
+import type { ServerState } from '../server-state.ts';
+import type { HttpPort, ResponseHeaders } from './server-port.ts';
 
-/** Thrown to answer with an HTTP error. Its body is a JSON-RPC error. */
-export class Refusal extends RpcError {
+/** Thrown to refuse a request with an HTTP status. The body is a JSON-RPC error. */
+export class HttpError extends RpcError {
   readonly status: number;
-  readonly headers: OutgoingHttpHeaders;
+  readonly headers: ResponseHeaders;
 
-  constructor(status: number, reason: string | RpcError, headers: OutgoingHttpHeaders = {}) {
+  constructor(status: number, reason: string | RpcError, headers: ResponseHeaders = {}) {
     const { code, message, data } = typeof reason === 'string' ? new RpcError(INVALID_REQUEST, reason) : reason;
     super(code, message, data);
     this.status = status;
@@ -33,6 +29,16 @@ export class Refusal extends RpcError {
   }
 }
 
+/** The requests of one POST, while they are being handled. */
+export interface Handling {
+  /** After this long with no output, the reply becomes a stream. */
+  readonly maxSilenceMs: number;
+  openStream(): void;
+  /** The server has stopped waiting: aborts the handlers, and responds with an error. */
+  abort(reason: string): void;
+}
+
+const JSON_HEADERS = { 'content-type': JSON_TYPE };
 // nginx holds back a response unless told not to, and compressing middleware unless told not to transform it.
 const STREAM_HEADERS = {
   'content-type': SSE_TYPE,
@@ -41,136 +47,130 @@ const STREAM_HEADERS = {
 };
 const RETRY_AFTER = { 'retry-after': '1' };
 
-export function hasLapsed(principal: Principal | undefined): boolean {
-  return principal !== undefined && (principal.revoked?.aborted || (principal.expiresAt ?? Infinity) <= Date.now());
-}
-
-export class Reply {
-  readonly request: IncomingMessage;
-  readonly response: ServerResponse;
+export class Reply implements HeaderReader {
+  readonly port: HttpPort;
   principal: Principal | undefined;
-  /** The id to give a refusal, once the body has been read. */
+  corsHeaders: ResponseHeaders | undefined;
+  /** The id to give an error, once the body has been read. */
   requestId: Id | null | undefined;
-  /** Called if there is still no head after `silentMs`. */
-  whenSilent: (() => void) | undefined;
-  // Not one object with the callback: V8 learns to allocate that among old objects, where it holds on to the request.
-  silentMs = Infinity;
-  /** Called when the server stops waiting for the answer. */
-  whenAbandoned: ((reason: string) => void) | undefined;
-  readonly #limits: Limits;
-  #quietSince = performance.now();
-  #stream: BoundedOutbox | undefined;
+  /** The 403 that stands for the error "insufficient scope", if the token lacks a scope that the request may need. */
+  challenge: HttpError | undefined;
+  handling: Handling | undefined;
+  readonly #server: ServerState;
+  #lastOutputAt = performance.now();
+  #stream: Backlog | undefined;
+  #ended = false;
   #closed: Promise<void> | undefined;
-  #markClosed: (() => void) | undefined;
+  #resolveClosed: (() => void) | undefined;
 
-  constructor(request: IncomingMessage, response: ServerResponse, limits: Limits) {
-    this.request = request;
-    this.response = response;
-    this.#limits = limits;
+  constructor(port: HttpPort, server: ServerState) {
+    this.port = port;
+    this.#server = server;
   }
 
-  header(name: string): string | undefined {
-    return firstValue(this.request.headers[name]);
+  get(name: string): string | null {
+    return this.port.header(name.toLowerCase()) ?? null;
   }
 
-  /** Whether more can be written. */
-  get open(): boolean {
-    return !this.response.writableEnded && !this.gone;
+  has(name: string): boolean {
+    return this.get(name) !== null;
   }
 
-  /** Whether all has been sent, or the connection has broken. */
-  get gone(): boolean {
-    return this.response.destroyed || this.request.socket.destroyed;
+  get writable(): boolean {
+    return !this.#ended && !this.port.closed;
   }
 
   get streaming(): boolean {
     return this.#stream !== undefined;
   }
 
-  /** Resolves once `gone`. */
+  /** Resolves once all has been sent, or the client has gone. */
   get closed(): Promise<void> {
     return (this.#closed ??= new Promise((resolve) => {
-      this.#markClosed = resolve;
-      if (this.gone) resolve();
-      else this.response.once('close', resolve);
+      this.#resolveClosed = resolve;
+      if (this.port.closed) resolve();
+      else this.port.onClose(resolve);
     }));
   }
 
-  empty(status: number, headers?: OutgoingHttpHeaders): void {
-    if (this.open)
-      this.response.writeHead(status, status === 204 ? headers : { ...headers, 'content-length': 0 }).end();
+  /** Sends a whole response, with a body of JSON text or with none. */
+  send(status: number, json?: string, headers?: ResponseHeaders): void {
+    if (!this.writable) return;
+    this.#ended = true;
+    this.port.respond(status, { ...(json !== undefined && JSON_HEADERS), ...headers, ...this.corsHeaders }, json);
   }
 
-  json(status: number, text: string, headers?: OutgoingHttpHeaders): void {
-    if (!this.open) return;
-    this.response.writeHead(status, {
-      'content-type': JSON_TYPE,
-      'content-length': Buffer.byteLength(text),
-      ...headers,
-    });
-    this.response.end(text);
+  /** Sends JSON-RPC responses as plain JSON. */
+  respond(responses: Responses, status = 200, headers?: ResponseHeaders): void {
+    const single = Array.isArray(responses) ? undefined : responses;
+    if (single && this.challenge && isInsufficientScope(single)) return this.refuse(this.challenge);
+    const json = encodeResponses(responses, this.#server.report);
+    if (single && isUnavailable(single)) this.send(503, json, RETRY_AFTER);
+    else this.send(status, json, headers);
   }
 
-  respond(response: Response, status = 200, headers?: OutgoingHttpHeaders): void {
-    if (isUnavailable(response)) this.json(503, encodeResponse(response), RETRY_AFTER);
-    else this.json(status, encodeResponse(response), headers);
+  /** Ends a POST with its responses: as plain JSON, or as the stream's last event. A cancelled request has none. */
+  finish(responses: Responses | undefined, status?: number): void {
+    if (responses && !this.#stream) return this.respond(responses, status);
+    if (responses) this.write(formatMessage(encodeResponses(responses, this.#server.report)));
+    this.end();
   }
 
-  /** Ends a POST with its response, or those of a batch as text, or nothing if the request was cancelled. */
-  finish(response: Response | string | undefined, status?: number): void {
-    if (this.#stream && response) this.write(formatEvent(encodeAnswer(response)));
-    if (this.#stream || !response) this.end();
-    else if (typeof response === 'string') this.json(200, response);
-    else this.respond(response, status);
-  }
-
+  /** Responds with what was thrown. An error of our own may hold a path, so the client does not get its text. */
   refuse(thrown: unknown): void {
-    if (this.response.headersSent) return this.cut();
-    const { status, headers } = thrown instanceof Refusal ? thrown : { status: 500, headers: undefined };
-    this.respond(errorResponse(this.requestId, thrown), status, headers);
+    if (!(thrown instanceof RpcError)) this.#server.report(thrown);
+    if (this.#stream) return this.abort();
+    const error = thrown instanceof RpcError ? thrown : 'Internal error.';
+    const response: Response = errorResponse(this.requestId, error);
+    if (thrown instanceof HttpError) this.respond(response, thrown.status, thrown.headers);
+    else this.respond(response, 500);
   }
 
   /** Writes to the event stream, which the first write opens. */
   write(text: string): void {
-    if (!this.open) return;
-    const { response } = this;
+    if (!this.writable) return;
     if (!this.#stream) {
-      this.#stream = new BoundedOutbox(response, this.#limits.maxUnsentBytes, () => response.destroy());
-      response.writeHead(200, STREAM_HEADERS);
+      this.#stream = new Backlog(this.port, this.#server.limits.maxUnsentBytes);
+      this.port.writeHead(200, { ...STREAM_HEADERS, ...this.corsHeaders });
     }
-    this.#quietSince = performance.now();
+    this.#lastOutputAt = performance.now();
     // An empty write would not send the head.
-    if (this.#stream.admits(text)) response.write(text || KEEP_ALIVE);
+    if (this.#stream.admits(text)) this.port.write(text || KEEP_ALIVE);
   }
 
-  /** See `Duplex.room`. */
   room(): Promise<void> | undefined {
-    return this.open ? this.#stream?.room() : undefined;
+    return this.writable ? this.port.room() : undefined;
   }
 
   /** Ends the event stream, having opened it if need be: a request that gets no response still needs a head. */
   end(): void {
     if (!this.#stream) this.write('');
-    if (this.open) this.response.end();
+    if (!this.writable) return;
+    this.#ended = true;
+    this.port.end();
   }
 
   /** Ends the exchange now, whether or not the client is reading. */
-  cut(): void {
-    if (this.#stream && this.response.writableLength === 0) this.end();
-    else this.response.destroy();
+  abort(): void {
+    if (this.#stream && this.port.unsent === 0) this.end();
+    else this.port.destroy();
   }
 
   tick(now: number): void {
+    if (this.principal?.revoked?.aborted) {
+      this.abort();
+      this.handling?.abort(TOKEN_ENDED);
+    }
     // A response that is queued behind another on its connection gets no event when that breaks.
-    if (this.gone) return this.#markClosed?.();
-    const quietMs = now - this.#quietSince;
-    // A plain answer may outlive its token's expiry, since cutting it would lose the result. Nothing outlives revocation.
-    if (this.#stream ? hasLapsed(this.principal) : this.principal?.revoked?.aborted) {
-      this.cut();
-    } else if (this.#stream) {
-      if (quietMs >= this.#limits.keepAliveMs) this.write(KEEP_ALIVE);
-    } else if (quietMs >= this.silentMs && this.open) {
-      this.whenSilent?.();
+    if (this.port.closed) return this.#resolveClosed?.();
+    const silentMs = now - this.#lastOutputAt;
+    if (!this.#stream) {
+      // A plain response may outlive its token's expiry, since breaking it off would lose the result.
+      if (this.handling && silentMs >= this.handling.maxSilenceMs && this.writable) this.handling.openStream();
+    } else if (isExpiredOrRevoked(this.principal)) {
+      this.abort();
+    } else if (silentMs >= this.#server.limits.keepAliveMs) {
+      this.write(KEEP_ALIVE);
     }
   }
 }

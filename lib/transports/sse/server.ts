@@ -2,123 +2,147 @@
  * Server end of HTTP+SSE (2024-11-05, Transports, "HTTP with SSE").
  *
  *   GET  /sse               ->  event: endpoint   data: ?sessionId=…
- *   POST /sse?sessionId=…   ->  202, no answer
- *   (on the GET stream)     ->  event: message    data: {the answer}
+ *   POST /sse?sessionId=…   ->  202, no body
+ *   (on the GET stream)     ->  event: message    data: {the response}
  *
- * The endpoint is only a query, so it keeps whatever host and path prefix the client used. The stream is the session,
- * and stays on the replica that opened it; a POST that lands on another travels there over the store's bus.
+ * The `endpoint` event is how the client discovers where to POST. It holds only a query, so it keeps whatever host and
+ * path prefix the client used. The stream is the session, and stays on the replica that opened it; a POST that lands
+ * on another travels there over the store's bus.
  */
 import { isRequest } from '../../jsonrpc/messages.ts';
+import type { HeaderReader } from '../../protocol/caller.ts';
 import type { Principal } from '../../protocol/principal.ts';
-import { findRevision, HEADERLESS_REVISION } from '../../protocol/revisions.ts';
-import { storeFailed } from '../../protocol/server-seam.ts';
-import type { Store } from '../../store/contract.ts';
+import { storeFailed } from '../../protocol/refusals.ts';
+import { HEADERLESS_REVISION } from '../../protocol/revisions.ts';
 import { SSE_TYPE } from '../../wire/header-values.ts';
-import { formatEvent } from '../../wire/sse-writer.ts';
-import { Malformed, messagesIn, parseFrame } from '../server-frames.ts';
-import { accepts, readBody } from '../http/server-body.ts';
-import { Refusal } from '../http/server-reply.ts';
-import { newSessionId, type Site, type Visit } from '../http/server-site.ts';
+import { formatEvent, formatMessage } from '../../wire/sse-writer.ts';
+import { newSessionId, type Connections } from '../http/server-connections.ts';
+import { HttpError, type Reply } from '../http/server-reply.ts';
+import { accepts, challengeAhead, readBody, revisionInHeader, type Admit } from '../http/server-request.ts';
+import { encodeResponses, Malformed, messagesIn, parseFrame } from '../server-frames.ts';
+import type { ServerState } from '../server-state.ts';
 
-/** Each POST has its own token, which may have more scopes than the one that opened the stream. */
+/** What a POST brings to the stream. Each has its own token, which may have more scopes than the stream's. */
 interface Posted {
   readonly frame: string;
   readonly principal: Principal | undefined;
+  readonly headers: Record<string, string | undefined>;
+  /** Set if the request has been handled already, and only this is left to send. */
+  readonly response?: string | undefined;
 }
 
+/** These do not travel through the store. */
+const CREDENTIAL_HEADER = /authorization|cookie|token|secret|key/;
+
 export class SseEnd {
-  readonly #site: Site;
-  readonly #inboxes = new Map<string, (posted: Posted) => void>();
+  readonly #server: ServerState;
+  readonly #connections: Connections;
+  /** By topic, the streams that are open on this replica. */
+  readonly #streams = new Map<string, (posted: Posted) => void>();
 
-  constructor(site: Site) {
-    this.#site = site;
+  constructor(server: ServerState, connections: Connections) {
+    this.#server = server;
+    this.#connections = connections;
   }
 
-  serve(visit: Visit): Promise<void> {
-    const { method } = visit.reply.request;
-    if (method === 'GET') return this.#stream(visit);
-    if (method === 'POST') return this.#post(visit);
-    throw new Refusal(405, 'This is an HTTP+SSE endpoint, which takes GET and POST.', { allow: 'GET, POST' });
+  serve(reply: Reply, admit: Admit): Promise<void> {
+    if (reply.port.method === 'GET') return this.#get(reply);
+    if (reply.port.method === 'POST') return this.#post(reply, admit);
+    throw new HttpError(405, 'This is an HTTP+SSE endpoint, which takes GET and POST.', { allow: 'GET, POST' });
   }
 
-  async #stream({ reply }: Visit): Promise<void> {
-    if (!accepts(reply.header('accept'), SSE_TYPE)) throw new Refusal(406, `Accept must allow ${SSE_TYPE}.`);
-    const id = await newSessionId();
-    const address = addressOf(id, reply.principal);
-    const unsubscribe = await this.#site.store
-      .subscribe(address, (posted) => {
-        // If posts may have been lost, their calls would hang. Ending the stream fails them.
-        if (posted === undefined) reply.cut();
-        else this.#inboxes.get(address)?.(JSON.parse(posted) as Posted);
+  async #get(reply: Reply): Promise<void> {
+    if (!accepts(reply.port, SSE_TYPE)) throw new HttpError(406, `Accept must allow ${SSE_TYPE}.`);
+    const sessionId = await newSessionId();
+    const topic = topicOf(sessionId, reply.principal);
+    const unsubscribe = await this.#server.store
+      .subscribe(topic, (posted) => {
+        // If POSTs may have been lost, their calls would hang. Ending the stream fails them.
+        if (posted === undefined) reply.abort();
+        else this.#streams.get(topic)?.(JSON.parse(posted) as Posted);
       })
       .catch(storeFailed);
 
     const duplex = {
       principal: reply.principal,
+      headers: reply as HeaderReader,
       run: (onFrame: (frame: string) => void) => {
-        this.#inboxes.set(address, ({ frame, principal }) => {
+        this.#streams.set(topic, ({ frame, principal, headers, response }) => {
+          if (response) return duplex.send(response);
           duplex.principal = principal;
+          duplex.headers = readerOf(headers);
           onFrame(frame);
         });
-        reply.write(formatEvent(`?sessionId=${id}`, { event: 'endpoint' }));
+        reply.write(formatEvent(`?sessionId=${sessionId}`, { event: 'endpoint' }));
         return reply.closed;
       },
       send(frame: string): undefined {
-        reply.write(formatEvent(frame, { event: 'message' }));
+        reply.write(formatMessage(frame));
       },
       room: () => reply.room(),
       close: async () => reply.end(),
     };
     try {
-      this.#site.requireVacancy();
-      await this.#site.serve(duplex);
+      this.#connections.requireRoomForSession();
+      await this.#connections.serveChannel(duplex);
     } finally {
-      this.#inboxes.delete(address);
+      this.#streams.delete(topic);
       unsubscribe();
     }
   }
 
-  async #post(visit: Visit): Promise<void> {
-    const { reply, parsedBody } = visit;
-    const { limits } = this.#site;
-    const id = /[?&]sessionId=([^&]+)/.exec(reply.request.url ?? '')?.[1];
-    if (!id)
-      throw new Refusal(400, 'This is an HTTP+SSE endpoint: GET it first, then POST to the endpoint that it names.');
+  async #post(reply: Reply, admit: Admit): Promise<void> {
+    const { port, principal } = reply;
+    const { limits, report } = this.#server;
+    const sessionId = /[?&]sessionId=([^&]+)/.exec(port.url)?.[1];
+    if (!sessionId) {
+      throw new HttpError(400, 'This is an HTTP+SSE endpoint: GET it first, then POST to the endpoint that it names.');
+    }
+    const topic = topicOf(sessionId, principal);
+    const headers = Object.fromEntries(port.headerNames().map((name) => [name, port.header(name)]));
 
-    const text = await readBody(reply, limits, parsedBody);
+    const text = await readBody(port, limits);
     const frame = parseFrame(text, limits);
     if (frame instanceof Malformed) {
-      if (frame.substitute) await this.#deliver(id, JSON.stringify(frame.substitute), reply.principal);
-      const revision = findRevision(reply.header('mcp-protocol-version')) ?? HEADERLESS_REVISION;
-      return reply.respond(frame.response(revision), 400);
+      if (frame.substitute) await this.#deliver(topic, { frame: JSON.stringify(frame.substitute), principal, headers });
+      return reply.respond(frame.response(revisionInHeader(port) ?? HEADERLESS_REVISION), 400);
     }
     reply.requestId = !Array.isArray(frame) && isRequest(frame) ? frame.id : undefined;
-    this.#site.admit(visit, messagesIn(frame));
-    await this.#deliver(id, text, reply.principal);
-    reply.empty(202);
+    admit(messagesIn(frame));
+    const handled = reply.challenge && (await challengeAhead(this.#server, reply, messagesIn(frame)));
+    const response = handled && !Array.isArray(frame) ? encodeResponses(handled, report) : undefined;
+    await this.#deliver(topic, { frame: text, principal, headers, response });
+    reply.send(202);
   }
 
-  async #deliver(id: string, frame: string, principal: Principal | undefined): Promise<void> {
-    const address = addressOf(id, principal);
-    const inbox = this.#inboxes.get(address);
-    if (inbox) return inbox({ frame, principal });
+  async #deliver(topic: string, posted: Posted): Promise<void> {
+    const stream = this.#streams.get(topic);
+    if (stream) return stream(posted);
 
-    const { store } = this.#site;
-    await requireReachable(store);
-    const posted: Posted = { frame, principal: principal && { ...principal, revoked: undefined } };
-    const heard = await store.publish(address, JSON.stringify(posted)).catch(() => {
-      throw new Refusal(500, "The server's store failed while passing the message on.");
+    const { store } = this.#server;
+    // A 503 invites the client to send again, so only a harmless read may cause one: a failed publish may have arrived.
+    await store.hasLease('').catch(storeFailed);
+    const heard = await store.publish(topic, encodeForBus(posted)).catch(() => {
+      throw new HttpError(500, "The server's store failed while passing the message on.");
     });
-    if (!heard) throw new Refusal(404, 'Session not found: its stream has ended.');
+    if (!heard) throw new HttpError(404, 'Session not found: its stream has ended.');
   }
 }
 
-/** A 503 invites the client to send again, so only a harmless read may cause one: a failed publish may have arrived. */
-async function requireReachable(store: Store): Promise<void> {
-  await store.hasLease('').catch(storeFailed);
+/** The owner is part of the topic, so to another principal the session does not exist. */
+function topicOf(sessionId: string, owner: Principal | undefined): string {
+  return JSON.stringify(['sse', sessionId, owner?.id]);
 }
 
-/** The owner is part of the address, so to another principal the session does not exist. */
-function addressOf(id: string, owner: Principal | undefined): string {
-  return JSON.stringify(['sse', id, owner?.id]);
+function encodeForBus({ principal, headers, ...posted }: Posted): string {
+  return JSON.stringify({
+    ...posted,
+    principal: principal && { ...principal, revoked: undefined },
+    headers: Object.fromEntries(Object.entries(headers).filter(([name]) => !CREDENTIAL_HEADER.test(name))),
+  });
+}
+
+function readerOf(headers: Posted['headers'] = {}): HeaderReader {
+  const has = (name: string): boolean => Object.hasOwn(headers, name.toLowerCase());
+  return { has, get: (name) => (has(name) ? (headers[name.toLowerCase()] ?? null) : null) };
 }

@@ -5,18 +5,20 @@
  *   stdout   <-  {its response}\n      and nothing but messages
  *   stderr   <-  anything
  *
- * The end of stdin is the client's way to say stop: replies under way are finished first. If stdout breaks, nobody is
- * left to reply to.
+ * lines.ts has the framing. The end of stdin is the client's way to say stop: requests under way are finished first.
+ * If stdout breaks, nobody is left to respond to.
  */
+import { Outbox } from '../../platform/node-outbox.ts';
 import type { Principal } from '../../protocol/principal.ts';
-import { LineReader } from './lines.ts';
-import { BoundedOutbox } from '../server-backlog.ts';
-import { ChannelSession, whileBusy, type Host } from '../server-channel.ts';
+import { Backlog } from '../server-backlog.ts';
+import { ChannelSession, whileBusy } from '../server-channel.ts';
 import { tooLarge } from '../server-frames.ts';
+import type { ServerState } from '../server-state.ts';
+import { LineReader } from './lines.ts';
 
-export async function serveStandardStreams(host: Host, principal: Principal | undefined): Promise<void> {
-  const { stdin, stdout } = process;
-  const { maxMessageBytes, maxUnsentBytes, shutdownMs } = host.limits;
+export async function serveStandardStreams(server: ServerState, principal: Principal | undefined): Promise<void> {
+  const { stdin, stdout, stderr } = process;
+  const { maxMessageBytes, maxUnsentBytes, shutdownMs } = server.limits;
   const write = claimStdout();
 
   let open = true;
@@ -27,19 +29,26 @@ export async function serveStandardStreams(host: Host, principal: Principal | un
     stdin.destroy();
     markEnded();
   }
-  const outbox = new BoundedOutbox(stdout, maxUnsentBytes, () => {
-    process.stderr.write(`The client has left more than ${maxUnsentBytes} bytes unread (maxUnsentBytes). Stopping.\n`);
-    end();
-  });
+  const outbox = new Outbox(stdout);
+  const output = {
+    get unsent() {
+      return stdout.writableLength;
+    },
+    destroy() {
+      stderr.write(`The client has left more than ${maxUnsentBytes} bytes unread (maxUnsentBytes). Stopping.\n`);
+      end();
+    },
+  };
+  const backlog = new Backlog(output, maxUnsentBytes);
   stdout.on('error', end);
 
   async function finish(): Promise<void> {
-    session.inputEnded();
+    session.closeInput();
     await whileBusy(() => open && (session.busy || stdout.writableLength > 0), shutdownMs);
     end();
   }
 
-  const session: ChannelSession = new ChannelSession(host, {
+  const session: ChannelSession = new ChannelSession(server, {
     principal,
     run(onLine) {
       const onOverflow = (start: string): void => session.refuse(tooLarge(maxMessageBytes, start));
@@ -53,7 +62,7 @@ export async function serveStandardStreams(host: Host, principal: Principal | un
       return ended;
     },
     send(frame) {
-      if (!open || !outbox.admits(frame)) return;
+      if (!open || !backlog.admits(frame)) return;
       outbox.join();
       write(`${frame}\n`);
     },

@@ -18,7 +18,7 @@ import { blamesSession } from '../client-leniency.ts';
 import { EventStream } from './client-stream.ts';
 
 const ACKNOWLEDGEMENT_MS = 10_000;
-const STANDING_STREAM_WAIT_MS = 1000;
+const GET_STREAM_WAIT_MS = 1000;
 /** About six seconds of backoff. */
 const MAX_FAILED_RESUMPTIONS = 6;
 /** A server that no longer holds an event may answer 500 to each GET that names it. */
@@ -90,7 +90,7 @@ export class Session {
         this.#streamOpening = undefined;
         resolve(clearTimeout(timer));
       };
-      const timer = setTimeout(settled, STANDING_STREAM_WAIT_MS);
+      const timer = setTimeout(settled, GET_STREAM_WAIT_MS);
       void this.#keepListening(settled).finally(settled);
     });
   }

@@ -1,98 +1,263 @@
 /**
  * Server end of Streamable HTTP (Transports, "Streamable HTTP"): one endpoint, and two eras on it.
  *
- *   POST a request        ->  200, its response as JSON, or an event stream if there is more to say than that
+ *   POST a request        ->  200 application/json     {the response}
+ *                         or  200 text/event-stream    data: {progress} … data: {the response}
  *   POST anything else    ->  202
  *   GET, DELETE           ->  a legacy session's streams, and its end
  *
- * This file reads a request and decides whose it is. A modern one stands alone (server-stateless.ts). A legacy one
- * belongs to a session (server-sessions.ts), unless the server keeps none.
+ * A legacy request belongs to a session, which is server-session.ts. This file serves those that belong to none: every
+ * modern request, and legacy ones when the server is `stateless`. They have no dispatcher, since the ids of different
+ * callers collide, and no event ids, since nothing can be resumed.
  */
-import { isRequest, isResponse, type Message } from '../../jsonrpc/messages.ts';
-import { isModern, unsupportedVersion } from '../../protocol/envelope.ts';
+import { Incoming, runHandler, tooManyInFlight } from '../../jsonrpc/dispatcher.ts';
+import { errorResponse, McpwireError, METHOD_NOT_FOUND, RpcError } from '../../jsonrpc/errors.ts';
+import { stringifyJson } from '../../jsonrpc/exact-json.ts';
+import { isRequest, isResponse } from '../../jsonrpc/messages.ts';
+import type { Message, Notification, Request, Response } from '../../jsonrpc/messages.ts';
+import type { Route } from '../../jsonrpc/transport.ts';
+import type { Caller } from '../../protocol/caller.ts';
+import { HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION } from '../../protocol/meta.ts';
+import { METHODS } from '../../protocol/methods.ts';
+import { mirroredValue, type MirroredParameter } from '../../protocol/mirrored.ts';
+import { isModern, readProtocolFields, unsupportedVersion } from '../../protocol/params.ts';
 import { findRevision, HEADERLESS_REVISION, type Revision } from '../../protocol/revisions.ts';
-import { JSON_TYPE, SSE_TYPE } from '../../wire/header-values.ts';
-import { Malformed, messagesIn, parseFrame, unwantedBatch } from '../server-frames.ts';
-import { accepts, readBody } from '../http/server-body.ts';
-import { Refusal, type Reply } from '../http/server-reply.ts';
-import type { Site, Visit } from '../http/server-site.ts';
-import { checkModernRequest } from './server-headers.ts';
-import { Sessions } from './server-sessions.ts';
-import { StatelessPosts } from './server-stateless.ts';
+import { decodeMirrored, JSON_TYPE, SSE_TYPE } from '../../wire/header-values.ts';
+import { formatMessage } from '../../wire/sse-writer.ts';
+import type { Connections } from '../http/server-connections.ts';
+import type { HttpPort } from '../http/server-port.ts';
+import { HttpError, type Handling, type Reply } from '../http/server-reply.ts';
+import { accepts, challengeAhead, protocolVersionHeader, readBody, revisionInHeader } from '../http/server-request.ts';
+import type { Admit } from '../http/server-request.ts';
+import { batchRefused, deliverFrame, Malformed, messagesIn, parseFrame } from '../server-frames.ts';
+import type { Batch, Deliver } from '../server-frames.ts';
+import type { ServerState } from '../server-state.ts';
+import { Sessions } from './server-session.ts';
 
 const USUAL_ACCEPT = `${JSON_TYPE}, ${SSE_TYPE}`;
 
-export class StreamableHttpEnd {
-  readonly #site: Site;
-  readonly #stateless: StatelessPosts;
-  readonly #sessions: Sessions | undefined;
+/** The errors to which 2026-07-28 gives an HTTP status. */
+const MODERN_STATUS = new Map([
+  [METHOD_NOT_FOUND, 404],
+  [MISSING_CAPABILITY, 400],
+  [UNSUPPORTED_VERSION, 400],
+]);
 
-  constructor(site: Site, keepsSessions: boolean) {
-    this.#site = site;
-    this.#stateless = new StatelessPosts(site);
-    this.#sessions = keepsSessions ? new Sessions(site) : undefined;
+export class StreamableHttpEnd {
+  readonly #server: ServerState;
+  readonly #connections: Connections;
+  readonly #sessions: Sessions | undefined;
+  /** Of requests with no session, by principal or, failing that, by address. */
+  readonly #inFlight = new Map<string | undefined, number>();
+
+  constructor(server: ServerState, connections: Connections, keepsSessions: boolean) {
+    this.#server = server;
+    this.#connections = connections;
+    this.#sessions = keepsSessions ? new Sessions(server, connections) : undefined;
   }
 
-  serve(visit: Visit): Promise<void> {
-    const { reply } = visit;
-    const { method } = reply.request;
-    if (method === 'POST') return this.#post(visit);
+  serve(reply: Reply, admit: Admit): Promise<void> {
+    const { port } = reply;
+    if (port.method === 'POST') return this.#post(reply, admit);
 
-    const sessions = declaredRevision(reply)?.era === 'modern' ? undefined : this.#sessions;
-    if (sessions && method === 'DELETE') return sessions.delete(reply);
-    if (sessions && method === 'GET') {
-      if (!accepts(reply.header('accept'), SSE_TYPE)) throw new Refusal(406, `Accept must allow ${SSE_TYPE}.`);
+    const sessions = requireKnownVersion(port)?.era === 'modern' ? undefined : this.#sessions;
+    if (sessions && port.method === 'DELETE') return sessions.delete(reply);
+    if (sessions && port.method === 'GET') {
+      if (!accepts(port, SSE_TYPE)) throw new HttpError(406, `Accept must allow ${SSE_TYPE}.`);
       return sessions.get(reply);
     }
     const allow = sessions ? 'GET, POST, DELETE' : 'POST';
-    throw new Refusal(405, `This endpoint takes ${allow}.`, { allow });
+    throw new HttpError(405, `This endpoint takes ${allow}.`, { allow });
   }
 
   close(): void {
     this.#sessions?.close();
   }
 
-  async #post(visit: Visit): Promise<void> {
-    const { reply, parsedBody } = visit;
-    const { limits } = this.#site;
-    const accept = reply.header('accept');
-    if (accept !== USUAL_ACCEPT && !(accepts(accept, JSON_TYPE) && accepts(accept, SSE_TYPE))) {
-      throw new Refusal(406, `Accept must allow both ${JSON_TYPE} and ${SSE_TYPE}.`);
+  async #post(reply: Reply, admit: Admit): Promise<void> {
+    const { port } = reply;
+    const { limits } = this.#server;
+    if (port.header('accept') !== USUAL_ACCEPT && !(accepts(port, JSON_TYPE) && accepts(port, SSE_TYPE))) {
+      throw new HttpError(406, `Accept must allow both ${JSON_TYPE} and ${SSE_TYPE}.`);
     }
 
-    const frame = parseFrame(await readBody(reply, limits, parsedBody), limits);
-    const named = findRevision(reply.header('mcp-protocol-version'));
+    const frame = parseFrame(await readBody(port, limits), limits);
+    const named = revisionInHeader(port);
     if (frame instanceof Malformed) {
-      if (frame.substitute && reply.header('mcp-session-id')) await this.#sessions?.forward(reply, frame.substitute);
+      if (frame.substitute) await this.#sessions?.forward(reply, frame.substitute);
       return reply.respond(frame.response(named ?? HEADERLESS_REVISION), 400);
     }
     if (Array.isArray(frame)) {
       const revision = this.#sessions && named?.era !== 'modern' ? await this.#sessions.revisionOf(reply) : named;
-      if (revision && !revision.batches) return reply.respond(unwantedBatch().response(revision), 400);
+      if (revision && !revision.batches) return reply.respond(batchRefused().response(revision), 400);
     } else {
       reply.requestId = isRequest(frame) ? frame.id : undefined;
       const modern = named?.era === 'modern' || ('params' in frame && isModern(frame.params));
-      if (modern) return this.#postModern(visit, frame);
+      if (modern) return this.#postModern(reply, frame, admit);
     }
 
-    const revision = declaredRevision(reply) ?? HEADERLESS_REVISION;
-    this.#site.admit(visit, messagesIn(frame));
-    return this.#sessions ? this.#sessions.post(reply, frame) : this.#stateless.legacy(reply, frame, revision);
+    const revision = requireKnownVersion(port) ?? HEADERLESS_REVISION;
+    admit(messagesIn(frame));
+    if (reply.challenge && Array.isArray(frame)) await challengeAhead(this.#server, reply, messagesIn(frame));
+    return this.#sessions ? this.#sessions.post(reply, frame) : this.#postLegacy(reply, frame, revision);
   }
 
-  #postModern(visit: Visit, message: Message): Promise<void> | void {
-    const { reply } = visit;
-    if (isResponse(message)) throw new Refusal(400, 'Under this protocol version a client sends no responses.');
-    if (!isRequest(message)) return reply.empty(202);
-    checkModernRequest(reply, message, this.#site.service.mirroredBy(message));
-    this.#site.admit(visit, [message]);
-    return this.#stateless.modern(reply, message);
+  /** A modern client cancels a request by closing its connection. */
+  async #postModern(reply: Reply, message: Message, admit: Admit): Promise<void> {
+    if (isResponse(message)) throw new HttpError(400, 'Under this protocol version a client sends no responses.');
+    if (!isRequest(message)) return reply.send(202);
+    const refusal = headerFault(reply.port, message, this.#server.mirroredBy(message));
+    if (!refusal) admit([message]);
+    const post = new StatelessPost(reply, this.#server);
+    const { listens } = this.#connections;
+    const caller = { route: post, principal: reply.principal, headers: reply, listens, refusal };
+    const incoming = (post.incoming = new CancelledByClosing(caller, reply));
+
+    let response: Response | undefined;
+    if (message.method === 'subscriptions/listen' && !refusal) {
+      // A listen lives as long as a session, and is counted as one.
+      this.#connections.requireRoomForSession();
+      response = await runHandler(this.#server.handleRequest, message, incoming);
+    } else {
+      response = await this.#handle(reply, message, incoming);
+    }
+    incoming.finished = true;
+    const status = response && 'error' in response ? MODERN_STATUS.get(response.error.code) : 200;
+    reply.finish(response, refusal ? 400 : status);
+  }
+
+  /** A legacy client that disconnects has cancelled nothing. */
+  async #postLegacy(reply: Reply, frame: Message | Batch, revision: Revision): Promise<void> {
+    const post = new StatelessPost(reply, this.#server);
+    const incoming = (post.incoming = new Incoming({
+      route: post,
+      principal: reply.principal,
+      headers: reply,
+      revision,
+    }));
+    const deliver: Deliver = (message) => (isRequest(message) ? this.#handle(reply, message, incoming) : undefined);
+    const responses = await deliverFrame(frame, deliver);
+    if (responses) reply.finish(responses);
+    else reply.send(202);
+  }
+
+  async #handle(reply: Reply, request: Request, incoming: Incoming<Caller>): Promise<Response | undefined> {
+    const { maxInFlight } = this.#server.limits;
+    const peer = reply.principal?.id ?? reply.port.peer;
+    const others = this.#inFlight.get(peer) ?? 0;
+    if (others >= maxInFlight) return tooManyInFlight(request.id, maxInFlight);
+    this.#inFlight.set(peer, others + 1);
+    const response = await runHandler(this.#server.handleRequest, request, incoming);
+    const left = (this.#inFlight.get(peer) ?? 1) - 1;
+    if (left === 0) this.#inFlight.delete(peer);
+    else this.#inFlight.set(peer, left);
+    return response;
   }
 }
 
-function declaredRevision(reply: Reply): Revision | undefined {
-  const version = reply.header('mcp-protocol-version');
+/** The way back for a POST that has no session. A silent one becomes a stream before a proxy would time it out. */
+class StatelessPost implements Route, Handling {
+  readonly maxSilenceMs: number;
+  incoming: Incoming<Caller> | undefined;
+  readonly #reply: Reply;
+
+  constructor(reply: Reply, { limits }: ServerState) {
+    this.maxSilenceMs = limits.keepAliveMs;
+    this.#reply = reply;
+    reply.handling = this;
+  }
+
+  async notify(notification: Notification): Promise<void> {
+    this.#reply.write(formatMessage(stringifyJson(notification)));
+    await this.#reply.room();
+  }
+
+  call({ method }: Request): never {
+    throw new McpwireError('UNSUPPORTED', `With no session, the response to ${method} could not find its way back.`);
+  }
+
+  openStream(): void {
+    this.#reply.write('');
+  }
+
+  abort(reason: string): void {
+    this.#reply.finish(errorResponse(this.#reply.requestId, reason));
+    this.incoming?.abort(new McpwireError('CLOSED', reason));
+  }
+}
+
+/** Watches the connection only for a handler that looks at its signal. */
+class CancelledByClosing extends Incoming<Caller> {
+  finished = false;
+  readonly #reply: Reply;
+  #watching = false;
+
+  constructor(caller: Caller, reply: Reply) {
+    super(caller);
+    this.#reply = reply;
+  }
+
+  override get signal(): AbortSignal {
+    const cancel = (): void => {
+      if (!this.finished) this.abort(new McpwireError('ABORTED', 'The client closed the connection.'));
+    };
+    if (this.#reply.port.closed) cancel();
+    else if (!this.#watching) void this.#reply.closed.then(cancel);
+    this.#watching = true;
+    return super.signal;
+  }
+}
+
+/** An `MCP-Protocol-Version` that we do not speak gets 400. */
+function requireKnownVersion(port: HttpPort): Revision | undefined {
+  const version = protocolVersionHeader(port);
   const revision = findRevision(version);
-  if (version !== undefined && !revision) throw new Refusal(400, unsupportedVersion(version));
+  if (version !== undefined && !revision) throw new HttpError(400, unsupportedVersion(version));
   return revision;
+}
+
+/**
+ * A modern request's headers must agree with its body (2026-07-28, "Server Validation"). Otherwise a gateway that
+ * judges by the one would let through what the server, acting on the other, should never see. A missing `_meta` is
+ * found first; the version itself is judged later.
+ */
+function headerFault(
+  port: HttpPort,
+  { method, params }: Request,
+  mirrored: readonly MirroredParameter[],
+): RpcError | undefined {
+  try {
+    checkPlain('mcp-protocol-version', protocolVersionHeader(port), readProtocolFields(params).protocolVersion);
+    checkPlain('mcp-method', port.header('mcp-method'), method);
+    const named = METHODS.get(method)?.named;
+    const name = named && params?.[named];
+    if (typeof name === 'string') checkEncoded(port, 'mcp-name', name);
+    for (const parameter of mirrored) {
+      checkEncoded(port, parameter.header.toLowerCase(), mirroredValue(parameter, params?.arguments));
+    }
+    return undefined;
+  } catch (error) {
+    return error as RpcError;
+  }
+}
+
+function checkPlain(name: string, header: string | undefined, expected: string): void {
+  if (header !== expected) throw headerMismatch(name, header);
+}
+
+const DECIMAL = /^-?\d+(\.\d+)?$/;
+
+function checkEncoded(port: HttpPort, name: string, expected: string | number | boolean | undefined): void {
+  const header = port.header(name);
+  if (header === undefined && expected === undefined) return;
+  const value = header === undefined ? undefined : decodeMirrored(header);
+  if (value === undefined || expected === undefined) throw headerMismatch(name, header);
+  const agrees =
+    typeof expected === 'number' ? DECIMAL.test(value) && Number(value) === expected : value === String(expected);
+  if (!agrees) throw headerMismatch(name, header);
+}
+
+function headerMismatch(name: string, header: string | undefined): RpcError {
+  const fault = header === undefined ? 'is missing' : 'does not match the body';
+  return new RpcError(HEADER_MISMATCH, `Header mismatch: ${name} ${fault}.`);
 }

@@ -7,95 +7,101 @@
  * The upgrade passes the same guards as any request. Its token stands for the life of the socket, which therefore
  * ends when the token does.
  */
-import { createRequire } from 'node:module';
-import type { Socket } from 'node:net';
-import type { WebSocket, WebSocketServer } from 'ws';
-import type { Principal } from '../../protocol/principal.ts';
-import { BoundedOutbox } from '../server-backlog.ts';
-import { hasLapsed, type Reply } from '../http/server-reply.ts';
-import type { Site } from '../http/server-site.ts';
+import type { ServerOptions, WebSocket } from 'ws';
+import { isExpiredOrRevoked } from '../../protocol/principal.ts';
+import { TOKEN_ENDED } from '../../protocol/refusals.ts';
+import type { Connections } from '../http/server-connections.ts';
+import type { Reply } from '../http/server-reply.ts';
+import { Backlog } from '../server-backlog.ts';
+import type { Limits } from '../server-limits.ts';
 
+const SUBPROTOCOL = 'mcp';
 const GOING_AWAY = 1001;
 const POLICY_VIOLATION = 1008;
 const CLOSE_TIMEOUT_MS = 500;
-/** A peer from which nothing has come for this many pings has vanished. */
+/** A peer from which nothing has come for this many pings is gone. */
 const MAX_UNANSWERED_PINGS = 4;
 
-export class WebSocketEnd {
-  readonly #site: Site;
-  #upgrader: WebSocketServer | undefined;
+/** The connection under a WebSocket. */
+export interface UpgradedSocket {
+  readonly bytesRead: number;
+  /** Joins the writes of one tick. */
+  join(): void;
+  room(): Promise<void> | undefined;
+}
 
-  constructor(site: Site) {
-    this.#site = site;
+export function webSocketOptions({ maxMessageBytes }: Limits): ServerOptions {
+  const options = {
+    noServer: true,
+    clientTracking: false,
+    maxPayload: maxMessageBytes,
+    closeTimeout: CLOSE_TIMEOUT_MS,
+    handleProtocols: (offered: Set<string>) => offered.has(SUBPROTOCOL) && SUBPROTOCOL,
+  };
+  return options;
+}
+
+/** Serves until the socket closes. `upgrade` is the request that opened it. */
+export async function serveWebSocket(
+  webSocket: WebSocket,
+  socket: UpgradedSocket,
+  upgrade: Reply,
+  connections: Connections,
+  limits: Limits,
+): Promise<void> {
+  const { principal } = upgrade;
+  const output = {
+    get unsent() {
+      return webSocket.bufferedAmount;
+    },
+    destroy: () => webSocket.terminate(),
+  };
+  const backlog = new Backlog(output, limits.maxUnsentBytes);
+  const closed = new Promise<void>((resolve) => webSocket.once('close', () => resolve()));
+  // ws has already closed the socket with the right code, such as 1009 for a message past the limit.
+  webSocket.on('error', () => {});
+
+  function usable(): boolean {
+    if (isExpiredOrRevoked(principal)) webSocket.close(POLICY_VIOLATION, TOKEN_ENDED);
+    return webSocket.readyState === webSocket.OPEN;
+  }
+  const ping = heartbeat(webSocket, socket, limits.keepAliveMs);
+  function tick(now: number): void {
+    if (usable()) ping(now);
   }
 
-  /** `reply` is for refusing the upgrade, and has no part in it. */
-  upgrade({ request, response, principal }: Reply, socket: Socket, head: Buffer): void {
-    this.#site.requireVacancy();
-    response.detachSocket(socket);
-    this.#upgrader ??= this.#createUpgrader();
-    this.#upgrader.handleUpgrade(request, socket, head, (webSocket) => void this.#serve(webSocket, socket, principal));
-  }
-
-  #createUpgrader(): WebSocketServer {
-    const ws = createRequire(import.meta.url)('ws') as typeof import('ws');
-    const options = {
-      noServer: true,
-      clientTracking: false,
-      maxPayload: this.#site.limits.maxMessageBytes,
-      closeTimeout: CLOSE_TIMEOUT_MS,
-      handleProtocols: (offered: Set<string>) => offered.has('mcp') && 'mcp',
-    };
-    return new ws.WebSocketServer(options);
-  }
-
-  async #serve(webSocket: WebSocket, socket: Socket, principal: Principal | undefined): Promise<void> {
-    const { limits, chores } = this.#site;
-    const outbox = new BoundedOutbox(socket, limits.maxUnsentBytes, () => webSocket.terminate());
-    const closed = new Promise<void>((resolve) => webSocket.once('close', () => resolve()));
-    // ws has already closed the socket with the right code, such as 1009 for a message past the limit.
-    webSocket.on('error', () => {});
-
-    function usable(): boolean {
-      if (hasLapsed(principal)) webSocket.close(POLICY_VIOLATION, 'The token has expired or was revoked.');
-      return webSocket.readyState === webSocket.OPEN;
-    }
-    const beat = heartbeat(webSocket, socket, limits.keepAliveMs);
-    function chore(now: number): void {
-      if (usable()) beat(now);
-    }
-
-    chores.add(chore);
-    await this.#site.serve({
-      principal,
-      run(onFrame) {
-        webSocket.on('message', (data: Buffer) => usable() && onFrame(data.toString()));
-        return closed;
-      },
-      send(frame) {
-        if (!usable() || !outbox.admits(frame)) return;
-        outbox.join();
-        webSocket.send(frame);
-      },
-      room: () => outbox.room(),
-      close() {
-        webSocket.close(GOING_AWAY, 'The server is shutting down.');
-        return closed;
-      },
-    });
-    chores.delete(chore);
-  }
+  connections.timers.add(tick);
+  await connections.serveChannel({
+    principal,
+    headers: upgrade,
+    run(onFrame) {
+      webSocket.on('message', (data: { toString(): string }) => usable() && onFrame(data.toString()));
+      return closed;
+    },
+    send(frame) {
+      if (!usable() || !backlog.admits(frame)) return;
+      socket.join();
+      webSocket.send(frame);
+    },
+    room: () => socket.room(),
+    close() {
+      webSocket.close(GOING_AWAY, 'The server is shutting down.');
+      return closed;
+    },
+  });
+  connections.timers.delete(tick);
 }
 
 /** Any byte counts as a sign of life, since a pong has to wait behind a long message. */
-function heartbeat(webSocket: WebSocket, socket: Socket, intervalMs: number): (now: number) => void {
-  let lastAt = performance.now();
+function heartbeat(webSocket: WebSocket, socket: UpgradedSocket, intervalMs: number): (now: number) => void {
+  let pingedAt = performance.now();
   let bytesRead = socket.bytesRead;
   let unanswered = 0;
+  webSocket.on('pong', () => (unanswered = 0));
   return (now) => {
-    if (now - lastAt < intervalMs) return;
+    if (now - pingedAt < intervalMs) return;
     unanswered = socket.bytesRead === bytesRead ? unanswered + 1 : 0;
-    lastAt = now;
+    pingedAt = now;
     bytesRead = socket.bytesRead;
     if (unanswered > MAX_UNANSWERED_PINGS) webSocket.terminate();
     else webSocket.ping();

@@ -1,10 +1,8 @@
 /** A server on a port of its own: `createHandler` in a `node:http` server, bound to loopback unless told otherwise. */
 import { once } from 'node:events';
-import { createServer as createHttpServer, type IncomingMessage, type Server as HttpServer } from 'node:http';
-import { isIPv6, type AddressInfo } from 'node:net';
-import type { Duplex } from 'node:stream';
-import type { Server } from './definitions.ts';
-import { createHandler, type HandlerOptions } from './handler.ts';
+import type { AddressInfo } from 'node:net';
+import type { Servable } from '../server/service.ts';
+import { createHandler, declineUpgrade, loadLibraries, type HandlerOptions } from './node-handler.ts';
 
 export interface ListenOptions extends HandlerOptions {
   /** Default 0: any free port. */
@@ -23,14 +21,15 @@ export interface RunningServer extends AsyncDisposable {
 /** Longer than clients and proxies keep an idle connection. If the server closed first, it could lose a request. */
 const IDLE_CONNECTION_MS = 65_000;
 
-export async function listen(server: Server, options: ListenOptions = {}): Promise<RunningServer> {
+export async function listen(served: Servable, options: ListenOptions = {}): Promise<RunningServer> {
   const { port = 0, host = '127.0.0.1', prefix = '', allowedHosts = [] } = options;
   const name = nameOf(host);
-  const handler = createHandler(server, { ...options, prefix, allowedHosts: [name, ...allowedHosts] });
-  const http = createHttpServer({ keepAliveTimeout: IDLE_CONNECTION_MS }, handler);
+  const [{ createServer }] = await Promise.all([import('node:http'), loadLibraries()]);
+  const handler = createHandler(served, { ...options, prefix, allowedHosts: [name, ...allowedHosts] });
+  const http = createServer({ keepAliveTimeout: IDLE_CONNECTION_MS }, handler);
   http.on(
     'upgrade',
-    (request, socket, head) => handler.upgrade(request, socket, head) || declineUpgrade(http, request, socket, head),
+    (request, socket, head) => handler.upgrade(request, socket, head) || declineUpgrade(request, socket, head),
   );
   try {
     await once(http.listen(port, host), 'listening');
@@ -55,18 +54,5 @@ export async function listen(server: Server, options: ListenOptions = {}): Promi
 /** How a client on this machine writes the address. */
 function nameOf(host: string): string {
   if (host === '0.0.0.0' || host === '::') return '127.0.0.1';
-  return isIPv6(host) ? `[${host}]` : host;
-}
-
-/**
- * Serves the request as if it had offered no upgrade. Java's HTTP client offers h2c with every first request, and
- * Node, once it has an `upgrade` listener, takes them all out of HTTP.
- */
-function declineUpgrade(http: HttpServer, request: IncomingMessage, socket: Duplex, head: Buffer): void {
-  const lines = [`${request.method} ${request.url} HTTP/${request.httpVersion}`];
-  for (const [name, values = []] of Object.entries(request.headersDistinct)) {
-    if (name !== 'upgrade') lines.push(...values.map((value) => `${name}: ${value}`));
-  }
-  socket.unshift(Buffer.concat([Buffer.from(`${lines.join('\r\n')}\r\n\r\n`, 'latin1'), head]));
-  http.emit('connection', socket);
+  return host.includes(':') ? `[${host}]` : host;
 }

@@ -1,0 +1,145 @@
+/** The HTTP port on `node:http`, also inside Express and Fastify. */
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import type { HttpPort, ResponseHeaders } from '../transports/http/server-port.ts';
+import { HttpError } from '../transports/http/server-reply.ts';
+import { firstValue } from '../wire/header-values.ts';
+import { Outbox } from './node-outbox.ts';
+
+/** How long the rest of a refused body is skipped. Closing on a client that is still sending would lose it the 413. */
+const SKIP_MS = 5000;
+
+/** What Express adds to a request. */
+export type FrameworkRequest = IncomingMessage & { originalUrl?: string; body?: unknown };
+
+/**
+ * Holds the bodies that arrive in one turn of the event loop, and lets them go on together. Their responses then
+ * leave together, which the server needs to meet its speed target.
+ */
+export class Turn {
+  #waiting: (() => void)[] = [];
+
+  atEnd(resume: () => void): void {
+    if (this.#waiting.push(resume) > 1) return;
+    setImmediate(() => {
+      for (const waiting of this.#waiting.splice(0)) waiting();
+    });
+  }
+}
+
+export class NodePort implements HttpPort {
+  readonly request: FrameworkRequest;
+  readonly #response: ServerResponse;
+  readonly #turn: Turn;
+  readonly #parsedBody: unknown;
+  #outbox: Outbox | undefined;
+
+  constructor(request: FrameworkRequest, response: ServerResponse, turn: Turn, parsedBody?: unknown) {
+    this.request = request;
+    this.#response = response;
+    this.#turn = turn;
+    this.#parsedBody = parsedBody;
+  }
+
+  get method(): string {
+    return this.request.method ?? '';
+  }
+
+  get url(): string {
+    return this.request.originalUrl ?? this.request.url ?? '';
+  }
+
+  header(name: string): string | undefined {
+    const value = this.request.headers[name];
+    return typeof value === 'string' || Array.isArray(value) ? firstValue(value) : undefined;
+  }
+
+  headerNames(): string[] {
+    return Object.keys(this.request.headers);
+  }
+
+  get peer(): string | undefined {
+    return this.request.socket.remoteAddress;
+  }
+
+  get local(): HttpPort['local'] {
+    const { socket } = this.request;
+    const scheme = 'encrypted' in socket && socket.encrypted ? 'https' : 'http';
+    return { scheme, address: socket.localAddress, port: socket.localPort ?? 80 };
+  }
+
+  /** A parsed body is turned back into text, so that it meets the same limits and checks as any other. */
+  bodyText(): string | undefined {
+    if (!this.request.readableEnded) return undefined;
+    const parsed = this.#parsedBody;
+    if (parsed === undefined) {
+      throw new HttpError(500, 'Middleware has read the body. Pass it to the handler as its third argument.');
+    }
+    try {
+      return typeof parsed === 'string' || Buffer.isBuffer(parsed) ? parsed.toString() : JSON.stringify(parsed);
+    } catch {
+      throw new HttpError(400, 'The message nests too deeply to be read (maxDepth).');
+    }
+  }
+
+  readBody(take: (chunk: Uint8Array) => void): Promise<void> {
+    const { request } = this;
+    return new Promise((resolve, reject) => {
+      const disconnected = (): void => reject(new HttpError(400, 'The client has disconnected.'));
+      if (request.destroyed) return disconnected();
+      const onData = (chunk: Buffer): void => {
+        try {
+          take(chunk);
+        } catch (error) {
+          request.off('data', onData);
+          reject(error);
+        }
+      };
+      request.on('data', onData);
+      request.on('end', () => this.#turn.atEnd(resolve));
+      request.on('error', disconnected);
+    });
+  }
+
+  respond(status: number, headers: ResponseHeaders, body = ''): void {
+    const { request } = this;
+    if (!request.complete) setTimeout(() => request.complete || request.socket.destroy(), SKIP_MS).unref();
+    this.writeHead(status, status === 204 ? headers : { ...headers, 'content-length': `${Buffer.byteLength(body)}` });
+    this.#response.end(body);
+  }
+
+  writeHead(status: number, headers: ResponseHeaders): void {
+    const response = this.#response;
+    // The host's own middleware may have responded first, as for a timeout.
+    if (response.headersSent) return void response.destroy();
+    const hostsVary = headers.vary && response.getHeader('vary');
+    response.writeHead(status, hostsVary ? { ...headers, vary: `${String(hostsVary)}, ${headers.vary}` } : headers);
+  }
+
+  write(text: string): void {
+    this.#response.write(text);
+  }
+
+  end(): void {
+    this.#response.end();
+  }
+
+  destroy(): void {
+    this.#response.destroy();
+  }
+
+  get unsent(): number {
+    return this.#response.writableLength;
+  }
+
+  room(): Promise<void> | undefined {
+    return (this.#outbox ??= new Outbox(this.#response)).room();
+  }
+
+  get closed(): boolean {
+    return this.#response.writableFinished || this.#response.destroyed || this.request.socket.destroyed;
+  }
+
+  onClose(listener: () => void): void {
+    this.#response.once('close', listener);
+  }
+}

@@ -1,0 +1,21 @@
+/** `#platform/server` on Node, Bun and Deno: the ways to serve that need a socket or a process. */
+import type { Principal } from '../protocol/principal.ts';
+import { serverState, type StoreOption } from '../server/dispatch.ts';
+import type { Servable } from '../server/service.ts';
+import { STDIO_SHUTDOWN_MS, type CommonLimits } from '../transports/server-limits.ts';
+import { serveStandardStreams } from '../transports/stdio/server.ts';
+
+export { createHandler, type HandlerOptions, type HttpHandler } from './node-handler.ts';
+export { listen, type ListenOptions, type RunningServer } from './node-listen.ts';
+
+export interface ServeStdioOptions extends Partial<CommonLimits>, StoreOption {
+  /** Who the client is taken to be. stdio has no tokens. */
+  readonly principal?: Principal | undefined;
+}
+
+/** Serves this process's stdin and stdout. Resolves once stdin has ended and the responses under way are written. */
+export async function serveStdio(served: Servable, options: ServeStdioOptions = {}): Promise<void> {
+  const server = serverState(served, { ...options, shutdownMs: options.shutdownMs ?? STDIO_SHUTDOWN_MS });
+  const stop = server.start();
+  await serveStandardStreams(server, options.principal).finally(stop);
+}

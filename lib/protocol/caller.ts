@@ -1,0 +1,59 @@
+/** What a server end knows of who sent a request, and hands to the service with it. */
+import type { Dispatcher } from '../jsonrpc/dispatcher.ts';
+import type { RpcError } from '../jsonrpc/errors.ts';
+import type { Notification } from '../jsonrpc/messages.ts';
+import type { Arrival, Route } from '../jsonrpc/transport.ts';
+import type { Principal } from './principal.ts';
+import type { ProtocolVersion, Revision } from './revisions.ts';
+import type { ClientCapabilities, Implementation, LogLevel } from './types.ts';
+
+export interface Caller extends Arrival {
+  readonly principal: Principal | undefined;
+  /** Of the HTTP request that brought the message, or of the WebSocket's upgrade. Absent on stdio. */
+  readonly headers?: HeaderReader | undefined;
+  /** Absent on a POST that belongs to no session. */
+  readonly session?: Session | undefined;
+  /** The revision of a legacy request that has no session to say so. */
+  readonly revision?: Revision;
+  /** Each open `subscriptions/listen` keeps here the function that ends it gracefully. */
+  readonly listens?: Set<() => void>;
+  /** The transport has already refused the request with this error. Middleware still sees it; no method does. */
+  readonly refusal?: RpcError | undefined;
+}
+
+export interface HeaderReader {
+  /** Takes a name in any case. Null if there is no such header. */
+  get(name: string): string | null;
+  has(name: string): boolean;
+}
+
+/** Empty until `initialize`. */
+export type SessionState = {
+  readonly protocolVersion?: ProtocolVersion;
+  readonly clientCapabilities?: ClientCapabilities;
+  readonly clientInfo?: Implementation;
+  readonly logLevel?: LogLevel;
+};
+
+/** Something that can change, and the notification that says it did. */
+export interface Topic {
+  readonly name: string;
+  readonly notification: Notification;
+}
+
+/** What is remembered of a legacy client: in its connection on a channel, in the store on Streamable HTTP. */
+export interface Session {
+  readonly state: SessionState;
+  readonly dispatcher: Dispatcher<Caller>;
+  /** For messages that belong to no request: the channel, or the GET stream. */
+  readonly route: Route;
+  update(changes: SessionState): Promise<void>;
+  /** Resolves false, and adds none, if the session would then watch more than `maxTopics`. */
+  watch(topics: readonly Topic[], maxTopics: number): Promise<boolean>;
+  unwatch(topics: readonly Topic[]): Promise<void>;
+  /**
+   * Calls the listener when the session ends. Until then, or until the function returned is called, every request of
+   * the session in this process comes with this same object.
+   */
+  onEnd(listener: () => void): () => void;
+}

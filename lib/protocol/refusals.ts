@@ -1,0 +1,58 @@
+/**
+ * Errors with which a server refuses a request before it runs. An HTTP end gives each its own status.
+ *
+ * They are recognised by the identity of their `data`, so no error that a handler throws can pass for one of them.
+ */
+import { INTERNAL_ERROR, RpcError } from '../jsonrpc/errors.ts';
+import type { Response } from '../jsonrpc/messages.ts';
+import { NOT_RUN } from './not-run.ts';
+
+const UNAVAILABLE = Object.freeze({ retryable: true });
+const SHUTTING_DOWN = Object.freeze({ retryable: true, [NOT_RUN]: true });
+
+/** Outside the ranges that JSON-RPC and MCP reserve. */
+const UNAUTHORIZED = 401;
+const INSUFFICIENT_SCOPE = 403;
+
+/** The request had no effect, and may be sent again. Over HTTP this is a 503. */
+export function unavailable(cause: string): RpcError {
+  return new RpcError(INTERNAL_ERROR, `${cause} The request was not run.`, UNAVAILABLE);
+}
+
+/** As `unavailable`, with the mark that lets our client send the request again by itself. */
+export function shuttingDown(): RpcError {
+  return new RpcError(INTERNAL_ERROR, 'The server is shutting down. The request was not run.', SHUTTING_DOWN);
+}
+
+/** For `.catch` on a call to the store. The store's own error may name its address, so it goes no further. */
+export function storeFailed(): never {
+  throw unavailable("The server's store cannot be reached.");
+}
+
+export function isUnavailable(response: Response): boolean {
+  return 'error' in response && (response.error.data === UNAVAILABLE || response.error.data === SHUTTING_DOWN);
+}
+
+export const TOKEN_ENDED = 'The token has expired or was revoked.';
+
+export function tokenEnded(): RpcError {
+  return new RpcError(UNAUTHORIZED, TOKEN_ENDED);
+}
+
+class NeededScopes {
+  readonly scopes: readonly string[];
+
+  constructor(scopes: readonly string[]) {
+    this.scopes = scopes;
+  }
+}
+
+/** Over HTTP this becomes a 403 with a challenge. */
+export function insufficientScope(scopes: readonly string[]): RpcError {
+  const message = `Insufficient scope: this needs a token with ${scopes.join(', ')}.`;
+  return new RpcError(INSUFFICIENT_SCOPE, message, new NeededScopes(scopes));
+}
+
+export function isInsufficientScope(response: Response): boolean {
+  return 'error' in response && response.error.data instanceof NeededScopes;
+}

@@ -1,0 +1,167 @@
+/**
+ * Takes a request from any transport to its method:
+ *
+ *   its era, and what the client has said of itself  ->  the middleware  ->  the service's row for the method
+ */
+import type { Incoming } from '../jsonrpc/dispatcher.ts';
+import { INTERNAL_ERROR, isRpcError, McpwireError, METHOD_NOT_FOUND, RpcError } from '../jsonrpc/errors.ts';
+import { isId, isObject, type JsonObject, type Notification, type Request } from '../jsonrpc/messages.ts';
+import type { Caller } from '../protocol/caller.ts';
+import { META, metaOf } from '../protocol/meta.ts';
+import { METHODS } from '../protocol/methods.ts';
+import { hasNotRunMark, NOT_RUN } from '../protocol/not-run.ts';
+import { isModern } from '../protocol/params.ts';
+import { isExpiredOrRevoked } from '../protocol/principal.ts';
+import { tokenEnded } from '../protocol/refusals.ts';
+import { newestRevision } from '../protocol/revisions.ts';
+import type { OpaqueStore, Store } from '../store/contract.ts';
+import { memoryStore } from '../store/memory.ts';
+import { readLimits, type Limits } from '../transports/server-limits.ts';
+import type { ServerState } from '../transports/server-state.ts';
+import { encodeUtf8 } from '../wire/bytes.ts';
+import { legacyClient, modernClient, type ClientState } from './client-state.ts';
+import { RequestContext } from './context.ts';
+import { OTHERS, serviceOf, type Servable, type Service } from './service.ts';
+
+export interface StoreOption {
+  /** Where sessions, the replay log and the change bus live. Default: this process's memory. */
+  readonly store?: OpaqueStore | undefined;
+}
+
+export interface StateOptions extends StoreOption, Partial<Limits> {
+  /** A secret that lets instances with no shared store open each other's `requestState`. */
+  readonly stateKey?: string | undefined;
+}
+
+/** What one listener's ends are given. */
+export function serverState(served: Servable, options: StateOptions): ServerState {
+  const service = serviceOf(served);
+  const { stateKey } = options;
+  if (stateKey !== undefined && (typeof stateKey !== 'string' || stateKey === '')) {
+    throw new TypeError('stateKey must be a secret string that is not empty.');
+  }
+  const server: ServerState = {
+    limits: readLimits(options),
+    store: (options.store as Store | undefined) ?? memoryStore(),
+    report: service.report,
+    handleRequest: (request, incoming) => handleRequest(service, server, request, incoming),
+    handleNotification: (notification, caller) => handleNotification(service, notification, caller),
+    sealingKey: () => (stateKey === undefined ? server.store.sealingKey() : sha256(stateKey)),
+    scopesFor: (request) => service.scopesFor(request),
+    mirroredBy: (request) => service.mirroredBy(request),
+    start() {
+      const release = server.store.use(service.report);
+      const stops = service.onStart.map((start) => start(server));
+      return async () => {
+        for (const stop of stops) await stop();
+        await release();
+      };
+    },
+  };
+  return server;
+}
+
+async function sha256(text: string): Promise<Uint8Array> {
+  return new Uint8Array(await crypto.subtle.digest('SHA-256', encodeUtf8(text)));
+}
+
+async function handleRequest(
+  service: Service,
+  server: ServerState,
+  request: Request,
+  incoming: Incoming<Caller>,
+): Promise<JsonObject> {
+  const era = isModern(request.params) ? 'modern' : 'legacy';
+  let { refusal } = incoming.arrival;
+  let client: ClientState;
+  try {
+    client = era === 'modern' ? modernClient(request) : legacyClient(request, incoming.arrival, service.methods);
+  } catch (error) {
+    refusal ??= error as RpcError;
+    client = { revision: newestRevision(era), clientCapabilities: {}, logLevel: undefined };
+  }
+
+  const context = new RequestContext(request, incoming, client, server);
+  try {
+    const result = await throughMiddleware(service, context, refusal, 0);
+    if (refusal) throw refusal;
+    return era === 'modern' ? modernResult(service, request, result) : result;
+  } catch (error) {
+    if (!isRpcError(error)) context.report(error);
+    throw refusal ?? withoutNotRunMark(error);
+  } finally {
+    context.finished = true;
+  }
+}
+
+/** A request that has been refused goes through it too, so that an audit log misses none. The refusal stands. */
+function throughMiddleware(
+  service: Service,
+  context: RequestContext,
+  refusal: RpcError | undefined,
+  index: number,
+): JsonObject | Promise<JsonObject> {
+  const middleware = service.middleware[index];
+  if (!middleware) return refusal ? Promise.reject(refusal) : runMethod(service, context);
+  function next(): Promise<JsonObject> {
+    const result = new Promise<JsonObject>((resolve) =>
+      resolve(throughMiddleware(service, context, refusal, index + 1)),
+    );
+    // Middleware that drops this promise must not take the process down with it.
+    result.catch(() => {});
+    return result;
+  }
+  return Promise.resolve(middleware(context.request, context, next)).then((result) => {
+    if (isObject(result)) return result;
+    throw new TypeError('Middleware must return a result, such as that of next().');
+  });
+}
+
+function runMethod({ methods }: Service, context: RequestContext): JsonObject | Promise<JsonObject> {
+  const { method, params = {} } = context.request;
+  const handler = methods.get(method) ?? methods.get(OTHERS);
+  const { era } = context.revision;
+  if (!handler || (METHODS.get(method)?.era ?? era) !== era) throw methodNotFound(method);
+  if (isExpiredOrRevoked(context.principal)) throw tokenEnded();
+  return handler(params, context);
+}
+
+export function methodNotFound(method: string): RpcError {
+  return new RpcError(METHOD_NOT_FOUND, `Method not found: ${method.slice(0, 200)}`);
+}
+
+/** Every modern result has a `resultType` and names the server. A cacheable one says for how long, and for whom. */
+function modernResult({ info }: Service, { method }: Request, result: JsonObject): JsonObject {
+  const { resultType = 'complete' } = result;
+  const caching = resultType === 'complete' && METHODS.get(method)?.cacheable ? NOT_CACHED : undefined;
+  const _meta = info ? { ...metaOf(result), [META.serverInfo]: info } : result._meta;
+  return { ...caching, ...result, resultType, _meta };
+}
+
+const NOT_CACHED = { ttlMs: 0, cacheScope: 'private' };
+
+/** A handler may have acted before it threw, so its error must not say "not run". It is judged as it will be sent. */
+function withoutNotRunMark(error: unknown): unknown {
+  if (!isRpcError(error) || error.data === undefined) return error;
+  try {
+    const data: unknown = JSON.parse(JSON.stringify(error.data));
+    if (!hasNotRunMark(data)) return error;
+    return new RpcError(error.code, error.message, { ...(data as JsonObject), [NOT_RUN]: undefined });
+  } catch {
+    return new RpcError(INTERNAL_ERROR, `${error.message} (Its data cannot be written as JSON.)`);
+  }
+}
+
+function handleNotification({ notifications, report }: Service, notification: Notification, caller: Caller): void {
+  const { method, params } = notification;
+  if (method === 'notifications/cancelled') return cancel(params, caller);
+  const handler = notifications.get(method) ?? notifications.get(OTHERS);
+  if (handler) new Promise((resolve) => resolve(handler(notification, caller))).catch(report);
+}
+
+/** A notification does not say its era, and need not: a client's cancellation names its own request in both. */
+function cancel(params: JsonObject | undefined, { session }: Caller): void {
+  if (!isId(params?.requestId)) return;
+  const reason = `The client cancelled the request${typeof params.reason === 'string' ? `: ${params.reason}` : '.'}`;
+  session?.dispatcher.abort(params.requestId, new McpwireError('ABORTED', reason));
+}

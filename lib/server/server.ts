@@ -1,0 +1,45 @@
+/**
+ * `createServer`: a catalog, and the service that serves it. A method gets its row in the table when the capability
+ * that it belongs to is declared, so a server with no prompts has no `prompts/list`.
+ */
+import { METHODS } from '../protocol/methods.ts';
+import { Catalog } from './catalog.ts';
+import type { Server, ServerOptions } from './definitions.ts';
+import { featureMethods, type Feature } from './features.ts';
+import { askAndRerun, legacyMethods } from './legacy.ts';
+import { modernMethods, runOneRound } from './modern.ts';
+import { servable, Service, type MethodHandler } from './service.ts';
+
+export function createServer(options: ServerOptions): Server {
+  const service = new Service(options.onError);
+  const catalog = new Catalog(options, service.report, addRows);
+  const features = Object.entries(featureMethods(catalog));
+  const rows: [string, MethodHandler][] = [
+    ...Object.entries({ ...legacyMethods(catalog), ...modernMethods(catalog) }),
+    ...features.map(([method, feature]): [string, MethodHandler] => [method, inEitherEra(catalog, feature)]),
+  ];
+
+  function addRows(declared?: string): void {
+    for (const [method, handler] of rows) {
+      if (METHODS.get(method)?.capability === declared) service.methods.set(method, handler);
+    }
+  }
+  addRows();
+  // Any handler may log.
+  catalog.declare('logging', {});
+
+  service.info = catalog.info;
+  service.scopesFor = (request) => catalog.entryFor(request)?.scopes ?? [];
+  service.mirroredBy = ({ method, params }) =>
+    (method === 'tools/call' && catalog.tools.get(params?.name)?.mirrored) || [];
+  service.onStart.push(({ store }) => catalog.publisher.attach(store));
+  return servable(catalog, service);
+}
+
+/** The eras differ in how a handler's questions reach the client. */
+function inEitherEra(catalog: Catalog, feature: Feature): MethodHandler {
+  return (params, context) => {
+    const run = (): ReturnType<Feature> => feature(params, context);
+    return context.revision.era === 'modern' ? runOneRound(catalog, run, context) : askAndRerun(run, context);
+  };
+}

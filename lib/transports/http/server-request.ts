@@ -1,0 +1,89 @@
+/** Reading an HTTP request, for both HTTP transports: its `Accept` and version headers, its body, and its scopes. */
+import { Incoming, runHandler } from '../../jsonrpc/dispatcher.ts';
+import { isRequest, type Message, type Response } from '../../jsonrpc/messages.ts';
+import { isInsufficientScope } from '../../protocol/refusals.ts';
+import { findRevision, HEADERLESS_REVISION, type Revision } from '../../protocol/revisions.ts';
+import { ByteCollector, decodeUtf8, encodeUtf8 } from '../../wire/bytes.ts';
+import { JSON_TYPE, mediaType } from '../../wire/header-values.ts';
+import { NO_ROUTE, tooLarge } from '../server-frames.ts';
+import type { Limits } from '../server-limits.ts';
+import type { ServerState } from '../server-state.ts';
+import type { HttpPort } from './server-port.ts';
+import { HttpError, type Reply } from './server-reply.ts';
+
+/** Throws if the messages of a POST may not be handled now. Sets the reply's `challenge` if they may lack a scope. */
+export type Admit = (messages: readonly Message[]) => void;
+
+/** Whether the `Accept` header allows a type (RFC 9110, 12.5.1): the most specific range that covers it decides. */
+export function accepts(port: HttpPort, type: string): boolean {
+  const ranges = port.header('accept')?.split(',');
+  if (!ranges?.[0]) return true;
+  for (const covering of [type, `${type.slice(0, type.indexOf('/'))}/*`, '*/*']) {
+    const range = ranges.find((candidate) => mediaType(candidate) === covering);
+    if (range !== undefined) return !/;\s*q=0(\.0*)?\s*(;|$)/i.test(range);
+  }
+  return false;
+}
+
+/** The `MCP-Protocol-Version` header. Some hosts send it twice, which is no fault if both say the same. */
+export function protocolVersionHeader(port: HttpPort): string | undefined {
+  const header = port.header('mcp-protocol-version');
+  if (!header?.includes(',')) return header;
+  const versions = new Set(header.split(',').map((version) => version.trim()));
+  return versions.size === 1 ? [...versions][0] : header;
+}
+
+export function revisionInHeader(port: HttpPort): Revision | undefined {
+  return findRevision(protocolVersionHeader(port));
+}
+
+/** Refuses a body as soon as it is known to be too large. */
+export async function readBody(port: HttpPort, { maxMessageBytes }: Limits): Promise<string> {
+  const type = mediaType(port.header('content-type'));
+  if (type !== JSON_TYPE && type !== '') throw new HttpError(415, `Content-Type must be ${JSON_TYPE}.`);
+  const body = new ByteCollector();
+  function checkSize(bytes: number): void {
+    if (bytes > maxMessageBytes) throw new HttpError(413, tooLarge(maxMessageBytes).error);
+  }
+  function take(chunk: Uint8Array): void {
+    checkSize(body.length + chunk.length);
+    body.add(chunk);
+  }
+
+  const text = port.bodyText();
+  if (text !== undefined) {
+    take(encodeUtf8(text));
+  } else if ((port.header('content-encoding') ?? 'identity') !== 'identity') {
+    throw new HttpError(415, 'The body must not be compressed.', { 'accept-encoding': 'identity' });
+  } else {
+    checkSize(Number(port.header('content-length')));
+    await port.readBody(take);
+  }
+  return decodeUtf8(body.take());
+}
+
+/**
+ * Throws the reply's challenge if a request lacks a scope. This is for a POST whose status cannot wait for its
+ * responses: a batch, or any POST of HTTP+SSE. The request is handled ahead and alone, so that middleware sees it. If
+ * that ends in another way, as for a tool that this caller cannot see, the response is returned.
+ */
+export async function challengeAhead(
+  server: ServerState,
+  reply: Reply,
+  messages: readonly Message[],
+): Promise<Response | undefined> {
+  const { principal, port, challenge } = reply;
+  const caller = {
+    route: NO_ROUTE,
+    principal,
+    headers: reply,
+    revision: revisionInHeader(port) ?? HEADERLESS_REVISION,
+  };
+  let response: Response | undefined;
+  for (const request of messages.filter(isRequest)) {
+    if (server.scopesFor(request).every((scope) => principal?.scopes.includes(scope))) continue;
+    response = await runHandler(server.handleRequest, request, new Incoming(caller));
+    if (challenge && response && isInsufficientScope(response)) throw challenge;
+  }
+  return response;
+}

@@ -1,0 +1,27 @@
+/**
+ * The seam between the server ends and the service. An end reads a request, says who sent it, and is given the result.
+ * `server/dispatch.ts` makes one of these for each listener, and no end imports anything of `server/`.
+ */
+import type { Handler } from '../jsonrpc/dispatcher.ts';
+import type { Notification, Request } from '../jsonrpc/messages.ts';
+import type { Caller } from '../protocol/caller.ts';
+import type { MirroredParameter } from '../protocol/mirrored.ts';
+import type { Store } from '../store/contract.ts';
+import type { Limits } from './server-limits.ts';
+
+export interface ServerState {
+  readonly store: Store;
+  readonly limits: Limits;
+  readonly handleRequest: Handler<Caller>;
+  readonly handleNotification: (notification: Notification, caller: Caller) => void;
+  /** Tells the server's `onError`. Never throws. */
+  readonly report: (error: unknown) => void;
+  /** The key that seals a `requestState`, the same on every replica. */
+  sealingKey(): Promise<Uint8Array>;
+  /** The scopes that a request needs, for an end that can ask for them with a challenge. */
+  scopesFor(request: Request): readonly string[];
+  /** The arguments of a request that must be repeated in headers. */
+  mirroredBy(request: Request): readonly MirroredParameter[];
+  /** Starts to use the store, and gives the function that stops. Nothing before this starts a timer or a connection. */
+  start(): () => Promise<void>;
+}

@@ -1,0 +1,263 @@
+/**
+ * A legacy session's streams, at the server (2025-11-25, Transports, "Resumability and Redelivery").
+ *
+ *   POST tools/call          ->  id: S/1  data:              the priming event, so that the client can resume
+ *                                id: S/2  data: {progress}   … and the connection breaks
+ *   GET  Last-Event-ID: S/2  ->  id: S/3  data: {the response}
+ *   GET                      ->  the GET stream, for messages that belong to no request
+ *
+ * An event's id is its stream's name and its position in that stream. So `Last-Event-ID` says what to replay, and no
+ * message of another stream is replayed with it.
+ *
+ * A stream is its log in the store, and a connection only carries it. Each event is logged before it is written, so
+ * the client can hold no id that another replica does not know. A broken connection cancels nothing.
+ *
+ * While a call runs, its replica renews a lease on the stream. Whoever finds the lease gone ends the stream with an
+ * error. For that it needs the request's id, which is therefore part of the stream's name.
+ */
+import { errorResponse, McpwireError } from '../../jsonrpc/errors.ts';
+import { stringifyJson } from '../../jsonrpc/exact-json.ts';
+import type { Id, Message, Notification, Request } from '../../jsonrpc/messages.ts';
+import type { Cancel, Route } from '../../jsonrpc/transport.ts';
+import type { Session, SessionState } from '../../protocol/caller.ts';
+import { storeFailed } from '../../protocol/refusals.ts';
+import { findRevision } from '../../protocol/revisions.ts';
+import { GET_STREAM, type Follower, type LoggedEvent, type Stop } from '../../store/contract.ts';
+import { decodeBase64, decodeUtf8, encodeBase64Url, encodeUtf8 } from '../../wire/bytes.ts';
+import { SSE_TYPE } from '../../wire/header-values.ts';
+import { formatEvent, formatMessage } from '../../wire/sse-writer.ts';
+import { sleep, unref, type Timer } from '../../wire/timers.ts';
+import { cancellation } from '../channel.ts';
+import { HttpError, type Handling, type Reply } from '../http/server-reply.ts';
+import { encodeResponses, type Responses } from '../server-frames.ts';
+import type { ServerState } from '../server-state.ts';
+
+/** A call that is silent for this long becomes a stream, so that it can be resumed. */
+const MAX_SILENCE_MS = 1000;
+/** The `retry` field: how long a client waits before it resumes. */
+const RETRY_MS = 100;
+const RENEW_MS = 2500;
+const RENEWALS_PER_LEASE = 4;
+/** The data of a priming event. */
+const PRIMING = '';
+
+/** `followed` says that the GET stream has been opened. Until then nothing in it has been sent. */
+export type StoredState = SessionState & { readonly followed?: true };
+
+/** A session, as its streams see it. */
+export interface StreamSession extends Session {
+  readonly id: string;
+  readonly server: ServerState;
+  readonly state: StoredState;
+  /** By stream, the connection to this replica that carries it. */
+  readonly connections: Map<string, Reply>;
+  update(changes: StoredState): Promise<void>;
+}
+
+/** The way back for one POST: plain JSON if the response is all there is to send, and otherwise a stream. */
+export class PostStream implements Route, Handling {
+  readonly maxSilenceMs = MAX_SILENCE_MS;
+  readonly #session: StreamSession;
+  readonly #reply: Reply;
+  readonly #ids: Id | Id[];
+  #name: string | undefined;
+  /** False once nobody could resume. Events then go only to the connection, without ids. */
+  #logging = true;
+  #finished = false;
+  #renewal: Timer | undefined;
+  /** Keeps events in order while each waits for the store. */
+  #queue: Promise<void> | undefined;
+
+  constructor(session: StreamSession, reply: Reply, ids: Id | Id[] = []) {
+    this.#session = session;
+    this.#reply = reply;
+    this.#ids = ids;
+    reply.handling = this;
+  }
+
+  async notify(notification: Notification): Promise<void> {
+    if (this.#finished) return;
+    const name = this.openStream();
+    await this.#send(name, stringifyJson(notification));
+    await roomOn(this.#session, name);
+  }
+
+  call(request: Request): Cancel {
+    const name = this.openStream();
+    if (!this.#logging && !this.#reply.writable)
+      throw new McpwireError('CONNECTION_LOST', 'The client has disconnected.');
+    void this.#send(name, stringifyJson(request));
+    return (reason) => void this.notify(cancellation(request, reason));
+  }
+
+  /** Ends the POST with its responses. A cancelled request has none. */
+  finish(responses: Responses | undefined): Promise<void> | void {
+    if (this.#finished) return this.#queue;
+    this.#finished = true;
+    const reply = this.#reply;
+    const name = this.#name;
+    if (name === undefined) return reply.finish(responses);
+    const data = responses ? encodeResponses(responses, this.#session.server.report) : '';
+    return this.#send(name, data, true).then(() => {
+      clearInterval(this.#renewal);
+      release(this.#session, name, reply);
+      reply.end();
+    });
+  }
+
+  abort(reason: string): void {
+    if (this.#finished) return;
+    for (const id of [this.#ids].flat()) this.#session.dispatcher.abort(id, new McpwireError('CLOSED', reason));
+    void this.finish(errorsFor(this.#ids, reason));
+  }
+
+  /** Opens the stream, if it is not open, with its priming event. Gives its name. */
+  openStream(): string {
+    if (this.#name !== undefined) return this.#name;
+    const name = (this.#name = streamName(this.#ids));
+    this.#logging = this.#reply.writable;
+    this.#session.connections.set(name, this.#reply);
+
+    const everyMs = renewalMs(this.#session);
+    const renew = (): void => {
+      if (this.#logging) this.#session.server.store.renewLease(name, everyMs * RENEWALS_PER_LEASE).catch(() => {});
+    };
+    renew();
+    this.#renewal = unref(setInterval(renew, everyMs));
+    void this.#send(name, PRIMING);
+    return name;
+  }
+
+  #send(name: string, data: string, last = false): Promise<void> {
+    const logThenWrite = async (): Promise<void> => {
+      const { server, id } = this.#session;
+      const position = this.#logging ? await server.store.append(id, name, data, last).catch(() => {}) : undefined;
+      // A log with a hole must not go on. Its lease runs out, and a client that resumes it gets an error.
+      if (position === undefined) this.#logging = false;
+      this.#reply.write(
+        position === undefined ? data && formatMessage(data) : eventWithId(this.#session, name, { position, data }),
+      );
+    };
+    return (this.#queue = this.#queue?.then(logThenWrite) ?? logThenWrite());
+  }
+}
+
+/** Sends messages that belong to no request. They wait in the log until a GET comes for them. */
+export function getStreamRoute(session: StreamSession): Route {
+  const append = (message: Message): Promise<unknown> =>
+    session.server.store.append(session.id, GET_STREAM, stringifyJson(message)).catch(storeFailed);
+  return {
+    notify: (notification) => append(notification).then(() => roomOn(session, GET_STREAM)),
+    call(request, exchange) {
+      append(request).catch((error: Error) => exchange.fail(error));
+      return (reason) => void append(cancellation(request, reason)).catch(() => {});
+    },
+  };
+}
+
+/** Serves a GET: the stream of its `Last-Event-ID` from there on or, with no such header, the GET stream. */
+export async function serveGet(
+  session: StreamSession,
+  reply: Reply,
+  announceResumption: (stream: string) => Promise<void>,
+): Promise<void> {
+  const lastEventId = reply.port.header('last-event-id');
+  const [, name = GET_STREAM, position] = /^([\w.-]+)\/(\d{1,15})$/.exec(lastEventId ?? '') ?? [];
+  if (lastEventId && !position) throw new HttpError(400, 'Last-Event-ID is not an id that this server gave.');
+  const isGetStream = name === GET_STREAM;
+  if (!isGetStream) await announceResumption(name);
+
+  let replayed = false;
+  const follower: Follower = {
+    events(events) {
+      // A new priming event in the GET stream is another GET's, and so is all that comes after it.
+      const takeover = isGetStream && replayed ? events.findIndex(({ data }) => data === PRIMING) : -1;
+      const ours = takeover < 0 ? events : events.slice(0, takeover);
+      if (ours.length > 0) reply.write(ours.map((event) => eventWithId(session, name, event)).join(''));
+      if (takeover >= 0) reply.end();
+    },
+    // 204 is how SSE says not to reconnect.
+    end: () =>
+      reply.streaming || isGetStream ? reply.end() : reply.send(204, undefined, { 'content-type': SSE_TYPE }),
+  };
+  const following = position
+    ? session.server.store.follow(session.id, name, Number(position), follower)
+    : followGetStream(session, follower);
+  const stop = await following.catch(storeFailed);
+  if (!stop) {
+    const limits = 'maxReplayEvents, maxReplayBytes, maxTotalReplayBytes';
+    throw new HttpError(410, `The events after this Last-Event-ID are not kept (${limits}).`);
+  }
+  replayed = true;
+  if (!reply.streaming) reply.write('');
+
+  session.connections.set(name, reply);
+  const leaseCheck = isGetStream
+    ? undefined
+    : unref(setInterval(() => void failIfReplicaLost(session, name), renewalMs(session)));
+  await reply.closed;
+  clearInterval(leaseCheck);
+  release(session, name, reply);
+  stop();
+}
+
+/**
+ * A GET with no `Last-Event-ID` starts at a priming event of its own. The session's first starts earlier, at the
+ * beginning: a client may subscribe, and a change may come, before that GET has arrived.
+ */
+async function followGetStream(session: StreamSession, follower: Follower): Promise<Stop | undefined> {
+  const { store } = session.server;
+  const first = !session.state.followed;
+  if (first) await session.update({ followed: true });
+  const primed = await store.append(session.id, GET_STREAM, PRIMING);
+  const fromStart = first ? await store.follow(session.id, GET_STREAM, 0, follower) : undefined;
+  return fromStart ?? store.follow(session.id, GET_STREAM, (primed ?? 1) - 1, follower);
+}
+
+async function failIfReplicaLost({ server: { store }, id }: StreamSession, name: string): Promise<void> {
+  try {
+    if (await store.hasLease(name)) return;
+    const errors = errorsFor(
+      requestIdsIn(name),
+      'The replica that ran the request was lost. It may have had its effect.',
+    );
+    await store.append(id, name, JSON.stringify(errors), true);
+  } catch {
+    // The store cannot be reached. The next check asks again.
+  }
+}
+
+function eventWithId({ state }: StreamSession, name: string, { position, data }: LoggedEvent): string {
+  const id = `${name}/${position}`;
+  if (data !== PRIMING) return formatMessage(data, id);
+  // A client from before priming would try to parse an empty message, but skips an event of another name.
+  const event = findRevision(state.protocolVersion)?.primedStreams ? undefined : 'prime';
+  return formatEvent('', { id, retry: RETRY_MS, event });
+}
+
+function streamName(ids: Id | Id[]): string {
+  const random = crypto.randomUUID().replaceAll('-', '').slice(-18);
+  return `${random}.${encodeBase64Url(encodeUtf8(JSON.stringify(ids)))}`;
+}
+
+function requestIdsIn(name: string): Id | Id[] {
+  return JSON.parse(decodeUtf8(decodeBase64(name.slice(name.indexOf('.') + 1)))) as Id | Id[];
+}
+
+function errorsFor(ids: Id | Id[], reason: string): Responses {
+  return Array.isArray(ids) ? ids.map((id) => errorResponse(id, reason)) : errorResponse(ids, reason);
+}
+
+/** With no connection here there is no reader to wait for, and a sender that never waited would only churn the log. */
+function roomOn({ connections }: StreamSession, name: string): Promise<void> | undefined {
+  const connection = connections.get(name);
+  return connection?.writable ? connection.room() : sleep(1);
+}
+
+function release({ connections }: StreamSession, name: string, reply: Reply): void {
+  if (connections.get(name) === reply) connections.delete(name);
+}
+
+function renewalMs({ server }: StreamSession): number {
+  return Math.min(RENEW_MS, server.limits.keepAliveMs);
+}
