@@ -1,15 +1,17 @@
 /**
  * One server of a toolset, kept connected for as long as the toolset is open.
  *
- * A client mends its own broken connections. What is left for this file is the time when there is no client: before
- * the first success, and after a client has given up.
+ * A client reconnects by itself. This file covers the time when there is no client: before the first success, and after
+ * a client has given up.
  *
  *   connecting -> connected <-> reconnecting
  *        \            ^              /
- *         `------> failed <---------'      tried again, ever more slowly
+ *         `------> failed <---------'      retried with backoff
  */
-import { setTimeout as sleep } from 'node:timers/promises';
-import { connect, McpwireError, type Client, type ConnectOptions, type Target, type Tool } from '../index.ts';
+import { connect, McpwireError, type Client, type ConnectOptions, type Target } from '../index.ts';
+import { messageOf } from '../jsonrpc/errors.ts';
+import { ToolList, type ToolListListener } from './tool-list.ts';
+import { waitAtMost } from './wait.ts';
 
 export interface ServerStatus {
   name: string;
@@ -24,44 +26,39 @@ export interface ServerStatus {
   error?: Error;
 }
 
-export interface MemberListener {
-  toolsChanged(): void;
-  warn(cause: string): void;
-}
-
-/** Time cures none of these, and a refused authorization that is tried again would open one browser after another. */
-const LASTING_FAULTS = ['INVALID_TARGET', 'INVALID_ARGUMENT', 'UNAUTHORIZED'];
-/** A connection that lived this long was a recovery, and the next failure starts the backoff afresh. */
+/** These errors are permanent, so do not retry. Retrying a refused authorization would open one browser after another. */
+const PERMANENT_ERRORS = ['INVALID_TARGET', 'INVALID_ARGUMENT', 'UNAUTHORIZED'];
+/** After a connection has lasted this long, the next failure starts the backoff again. */
 const STABLE_MS = 30_000;
 
 export class Member {
   readonly name: string;
   /** Resolves when the first attempt has listed its tools or failed. */
-  readonly tried: Promise<void>;
-  tools: readonly Tool[] = [];
+  readonly firstAttempt: Promise<void>;
+  /** Set while there is a client. */
+  list: ToolList | undefined;
   #status: Omit<ServerStatus, 'name' | 'toolCount'> = { state: 'connecting' };
-  #markTried!: () => void;
-  readonly #listener: MemberListener;
+  #endFirstAttempt!: () => void;
+  readonly #listener: ToolListListener;
   readonly #closing = new AbortController();
   readonly #running: Promise<void>;
 
-  constructor(name: string, target: Target, options: ConnectOptions, listener: MemberListener) {
+  constructor(name: string, target: Target, options: ConnectOptions, listener: ToolListListener) {
     this.name = name;
     this.#listener = listener;
-    this.tried = new Promise((resolve) => (this.#markTried = resolve));
+    this.firstAttempt = new Promise((resolve) => (this.#endFirstAttempt = resolve));
     this.#running = this.#keepConnected(target, { ...options, signal: this.#closing.signal });
   }
 
   get status(): ServerStatus {
-    return { name: this.name, toolCount: this.tools.length, ...this.#status };
+    return { name: this.name, toolCount: this.list?.tools.length ?? 0, ...this.#status };
   }
 
   async close(): Promise<void> {
     this.#closing.abort();
     await this.#running;
     this.#status = { state: 'closed' };
-    this.tools = [];
-    this.#markTried();
+    this.#endFirstAttempt();
   }
 
   async #keepConnected(target: Target, options: ConnectOptions): Promise<void> {
@@ -72,42 +69,43 @@ export class Member {
 
     for (let failures = 1; !signal.aborted; failures++) {
       const started = performance.now();
-      const error = await this.#serve(target, options).catch((thrown: Error) => thrown);
+      const error = await this.#runClient(target, options).catch(asError);
       if (signal.aborted) return;
       if (this.#status.client && performance.now() - started > STABLE_MS) failures = 1;
       this.#fail(error ?? new McpwireError('CLOSED', 'The connection was closed.'));
-      if (failures >= maxAttempts || (error instanceof McpwireError && LASTING_FAULTS.includes(error.code))) return;
+      if (failures >= maxAttempts || (error instanceof McpwireError && PERMANENT_ERRORS.includes(error.code))) return;
 
       // The jitter keeps a fleet of agents from returning to a server all at once.
       const delayMs = Math.min(maxDelayMs, initialDelayMs * 2 ** (failures - 1)) * (1 + Math.random() / 4);
       const askedMs = (error instanceof McpwireError && error.retryAfterMs) || 0;
-      await sleep(Math.min(Math.max(delayMs, askedMs), 2 ** 31 - 1), undefined, { signal }).catch(() => {});
+      await waitAtMost(new Promise(() => {}), Math.max(delayMs, askedMs), signal);
     }
   }
 
-  /** The life of one client. Gives what ended it. */
-  async #serve(target: Target, options: ConnectOptions): Promise<Error | undefined> {
+  /** Connects, and waits until that client closes. Gives the cause. */
+  async #runClient(target: Target, options: ConnectOptions): Promise<Error | undefined> {
     const started = performance.now();
     const { signal } = this.#closing;
     const client = await connect(target, options);
     const close = (): void => void client.close();
     signal.addEventListener('abort', close);
+    const list = new ToolList(client, this.#listener);
     try {
-      let announced: Tool[] | undefined;
-      client.on('warning', ({ message }) => this.#listener.warn(message));
-      client.on('toolsChanged', (tools) => {
-        announced = tools;
-        if (this.#status.client === client) this.#setTools(tools);
+      client.on('warning', ({ code, message }) => {
+        // The toolset knows whether a rounded number matters, and warns by itself.
+        if (String(code) !== 'NUMBER_ROUNDED') this.#listener.warn(message);
       });
       const ended = this.#followState(client);
-      const listed = await client.listTools({ signal });
+      await list.read(signal);
 
       this.#status = { state: 'connected', client, connectMs: Math.round(performance.now() - started) };
-      // A server that adds tools as it starts may have announced a newer list while the first was on its way.
-      this.#setTools(announced ?? listed);
-      this.#markTried();
+      this.list = list;
+      await Promise.race([list.start(), ended]);
+      this.#endFirstAttempt();
       return await ended;
     } finally {
+      list.stop();
+      this.list = undefined;
       signal.removeEventListener('abort', close);
       await client.close();
     }
@@ -125,16 +123,14 @@ export class Member {
   }
 
   #fail(error: Error): void {
-    const isNews = this.#status.error?.message !== error.message;
+    const isNewError = this.#status.error?.message !== error.message;
     this.#status = { state: 'failed', error };
-    this.#setTools([]);
-    if (isNews) this.#listener.warn(error.message);
-    this.#markTried();
+    void this.#listener.toolsChanged([]);
+    if (isNewError) this.#listener.warn(error.message);
+    this.#endFirstAttempt();
   }
+}
 
-  #setTools(tools: readonly Tool[]): void {
-    if (tools.length === 0 && this.tools.length === 0) return;
-    this.tools = tools;
-    this.#listener.toolsChanged();
-  }
+function asError(thrown: unknown): Error {
+  return thrown instanceof Error ? thrown : new McpwireError('CONNECT_FAILED', messageOf(thrown));
 }

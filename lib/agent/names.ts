@@ -8,7 +8,7 @@
  * conversation stays valid. The first `__` of a plain name ends the server's part, so plain names cannot collide; a
  * name with a digest has no `__`, so no server can take it by naming a tool alike.
  */
-import { createHash } from 'node:crypto';
+import { sha256Hex } from '#platform/agent';
 import type { Tool } from '../index.ts';
 
 export interface NamedTool extends Tool {
@@ -22,21 +22,23 @@ export interface NamedTool extends Tool {
 const ACCEPTED = /^[\w-]{1,64}$/;
 const DIGEST_LENGTH = 8;
 const READABLE_LENGTH = 64 - DIGEST_LENGTH - 2;
-/** When both parts are long, the tool's says more. */
-const LEAST_SERVER_LENGTH = 16;
+/** When both parts are long, the tool's part gets the rest, since it tells a model more. */
+const MIN_SERVER_LENGTH = 16;
 
-/** Keeps the order of the servers and of each one's list. */
-export function nameTools(servers: readonly { name: string; tools: readonly Tool[] }[]): NamedTool[] {
-  const named = new Map<string, NamedTool>();
-  for (const { name: server, tools } of servers) {
-    for (const tool of new Map(tools.map((listed) => [listed.name, listed])).values()) {
-      let name = plainName(server, tool.name) ?? digestName(server, tool.name, 0);
-      // Eight digits can coincide.
-      for (let salt = 1; named.has(name); salt++) name = digestName(server, tool.name, salt);
-      named.set(name, { ...tool, name, server, originalName: tool.name });
-    }
-  }
-  return [...named.values()];
+/**
+ * The name of a server's tool, or of anything else that it lists. Eight digits of a digest can coincide, so `take` is
+ * offered names until it accepts one.
+ */
+export async function uniqueName(server: string, original: string, take: (name: string) => boolean): Promise<string> {
+  let name = plainName(server, original) ?? (await digestName(server, original, 0));
+  for (let salt = 1; !take(name); salt++) name = await digestName(server, original, salt);
+  return name;
+}
+
+/** Whether a tool of this server could have the name. */
+export function mayBelongTo(server: string, name: string): boolean {
+  if (name.includes('__')) return name.startsWith(`${server}__`);
+  return /[\da-f]{8}$/.test(name) && name.startsWith(readable(server).slice(0, MIN_SERVER_LENGTH));
 }
 
 function plainName(server: string, tool: string): string | undefined {
@@ -44,17 +46,16 @@ function plainName(server: string, tool: string): string | undefined {
   return ACCEPTED.test(name) && name.indexOf('__') === server.length ? name : undefined;
 }
 
-function digestName(server: string, tool: string, salt: number): string {
-  const digest = createHash('sha256')
-    .update(JSON.stringify([server, tool, salt]))
-    .digest('hex');
+async function digestName(server: string, tool: string, salt: number): Promise<string> {
+  const digest = await sha256Hex(JSON.stringify([server, tool, salt]));
   const toolPart = readable(tool);
-  const serverPart = readable(server).slice(0, Math.max(LEAST_SERVER_LENGTH, READABLE_LENGTH - toolPart.length));
+  const serverPart = readable(server).slice(0, Math.max(MIN_SERVER_LENGTH, READABLE_LENGTH - toolPart.length));
   const parts = [serverPart, toolPart.slice(0, READABLE_LENGTH - serverPart.length), digest.slice(0, DIGEST_LENGTH)];
   return readable(parts.join('_'));
 }
 
-function readable(text: string): string {
+/** Only ASCII letters, digits, hyphens and single underscores remain. */
+export function readable(text: string): string {
   const unaccented = text.normalize('NFKD').replace(/\p{M}/gu, '');
   return unaccented.replace(/[^a-zA-Z0-9-]+/g, '_').replace(/^_|_$/g, '');
 }

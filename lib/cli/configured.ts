@@ -1,5 +1,7 @@
 /** `--config FILE`: servers by name, with each `${input:id}` taken from `--input` or asked for. */
-import { describeFault, readConfig, type Config, type ConfigInput } from '../agent/config/load.ts';
+import { describeFault } from '../agent/config/errors.ts';
+import type { Config, ConfigInput } from '../agent/config/options.ts';
+import { readConfig } from '../agent/config/read.ts';
 import { didYouMean } from '../agent/nearest.ts';
 import type { ServerEntry } from '../client/options.ts';
 import { ask } from './ask.ts';

@@ -61,7 +61,8 @@ export async function resolveTarget(invocation: TargetInvocation): Promise<Resol
     if (typed === undefined) throw new UsageError('A target is missing: a URL, a command in quotes, or --config FILE.');
     if (flags.input.length > 0) throw new UsageError('--input fills in a config file, so it needs --config FILE.');
     if (LAUNCHER.test(typed) && operands.length > 1) throw new UsageError(QUOTE_THE_TARGET);
-    if (/^[^\s:]+\.jsonc?$/.test(typed)) throw new UsageError(`A config file is given with --config ${typed}`);
+    if (/^[^\s:]+\.(jsonc?|toml|ya?ml)$/.test(typed))
+      throw new UsageError(`A config file is given with --config ${typed}`);
     const parsed = parseTarget(typed);
     const url = 'url' in parsed ? parsed.url : undefined;
     const label = 'url' in parsed ? describeUrl(parsed.url) : describeCommand(parsed.command, parsed.args);

@@ -1,10 +1,13 @@
 import { existsSync, readFileSync, writeFileSync } from 'node:fs';
-import { homedir } from 'node:os';
+import { homedir, tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { loadConfig } from 'mcpwire/agent';
 import t from 'tap';
 import { entry } from '../../fixtures/cli/run.js';
+
+// The user's own files can switch a project's server off.
+process.env.HOME = join(tmpdir(), 'mcpwire-no-home');
 
 const HOSTS = resolve('fixtures/agent/hosts');
 const env = { API_KEY: 'key-1', EMPTY: '' };
@@ -195,7 +198,7 @@ t.test('a bad entry is reported by name with its cause, and the others load', as
 
 t.test('a name that is used for two different servers is refused with both lines', async (t) => {
   const path = save('{ "servers": {\n"a": { "command": "x" },\r\n\r\n"a": { "command": "y" } } }');
-  await t.rejects(loadConfig(path), /"a".*more than once, at lines 2 and 4/);
+  await t.rejects(loadConfig(path), { code: 'INVALID_CONFIG', message: /"a".*more than once, at lines 2 and 4/ });
 });
 
 t.test('a disabled server needs none of its variables', async (t) => {
@@ -211,6 +214,9 @@ t.test('a syntax error gives its line and column, even with onWarning', async (t
     '{\r\n "servers": {\r\n  "a": {} "b": {} } }': /line 3, column 11: comma expected/,
     '{ "servers": { "a": {\n"command": "C:\\Tools\\x" } } }': /line 2, column 12: a backslash must be doubled/,
     '\ufeff{ “servers”: {} }': /line 1, column 3: .*straight double quotes/,
+    '{ "servers": { "a": { "command": "x\n} } }': /line 1, column 34: a string is not closed/,
+    '{ "servers": { "a": {} }': /line 1, column 25: the file ends too soon/,
+    '{ "servers": { "a": {},, } }': /line 1, column 24: this "," is out of place/,
     '"mcpServers": {}': /line 1, column 13: .*outer \{/,
   };
   for (const [text, message] of Object.entries(faults)) {
@@ -220,15 +226,24 @@ t.test('a syntax error gives its line and column, even with onWarning', async (t
 
 t.test('a file with no servers says which keys were looked for', async (t) => {
   for (const text of ['', '{}', '[]', '{"mcpservers": {"a": {}}}', '{"servers": [{}]}', '{"mcpServers": {}}']) {
-    await t.rejects(loadConfig(save(text)), /lists no servers.*"mcpServers", "servers"/);
+    await t.rejects(loadConfig(save(text)), {
+      code: 'INVALID_CONFIG',
+      message: /lists no servers.*"mcpServers", "servers"/,
+    });
   }
 });
 
 t.test('a file that cannot be read is refused with the cause', async (t) => {
-  await t.rejects(loadConfig(join(folder, 'absent.json')), /absent\.json: there is no such file/);
-  await t.rejects(loadConfig(folder), /it is a folder/);
-  await t.rejects(loadConfig(save(Buffer.from('\ufeff{}', 'utf16le'))), /not UTF-8/);
-  await t.rejects(loadConfig(save('['.repeat(100_000))), /nested too deeply/);
+  await t.rejects(loadConfig(join(folder, 'absent.json')), {
+    code: 'INVALID_CONFIG',
+    message: /absent\.json: there is no such file/,
+  });
+  await t.rejects(loadConfig(folder), { code: 'INVALID_CONFIG', message: /it is a folder/ });
+  await t.rejects(loadConfig(save(Buffer.from('\ufeff{}', 'utf16le'))), {
+    code: 'INVALID_CONFIG',
+    message: /not UTF-8/,
+  });
+  await t.rejects(loadConfig(save('['.repeat(100_000))), { code: 'INVALID_CONFIG', message: /nested too deeply/ });
 });
 
 t.test('loading starts nothing and leaves the file as it is', async (t) => {

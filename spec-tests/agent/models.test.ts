@@ -3,7 +3,6 @@ import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { connectAll } from 'mcpwire/agent';
 import t from 'tap';
-import { definitionOf } from '../../dist/agent/shapes/definition.js';
 import { startModel } from '../../fixtures/agent/scripted-model.js';
 import { entry, SERVER } from '../../fixtures/cli/run.js';
 import { stdio } from '../../fixtures/peers/launch.js';
@@ -131,59 +130,40 @@ t.test('the example agent loop runs from a config file to an answer', async (t) 
   t.strictSame(model.requests[1].messages.at(-1), { role: 'tool', tool_call_id: 'call_0', content: 'notes search' });
 });
 
-async function reply(name, input, options = {}) {
-  const [message] = await own.anthropic.answer([{ type: 'tool_use', id: 'id', name, input }], options);
-  return message.content[0].content.map(({ text, source }) => text ?? source.media_type);
-}
+t.test(
+  'a whole turn runs through version 7 of the AI SDK, with no warning, and then through version 6 again',
+  async (t) => {
+    const warnings = [];
+    globalThis.AI_SDK_LOG_WARNINGS = (logged) => warnings.push(...logged.warnings);
+    t.teardown(() => delete globalThis.AI_SDK_LOG_WARNINGS);
+    for (const run of [turns.aiSdk7, turns.aiSdk]) {
+      const [, second] = await turn(t, run, [CALLS[2]]);
+      t.match(second.input.at(-1).output, [{}, { type: 'input_image', image_url: PNG }, {}]);
+    }
+    t.strictSame(warnings, []);
+  },
+);
 
-t.test('structured content reaches the model once', async (t) => {
-  const text = (text) => [{ type: 'text', text }];
-  const structuredContent = { a: 1 };
-  t.strictSame(await reply('s__result', { content: [], structuredContent }), ['{"a":1}']);
-  t.strictSame(await reply('s__result', { content: text('{ "a": 1 }'), structuredContent }), ['{ "a": 1 }']);
-  t.strictSame(await reply('s__result', { content: text('Found one.'), structuredContent }), ['Found one.', '{"a":1}']);
-  t.strictSame(await reply('s__result', { content: text('hi'), structuredContent: { result: 'hi' } }), ['hi']);
-});
-
-t.test('content that a model cannot take is named, and no reply is empty', async (t) => {
-  const content = [
-    { type: 'audio', mimeType: 'audio/wav', data: 'AAAA' },
-    { type: 'image', mimeType: 'image/svg+xml', data: 'AAAA' },
-    { type: 'resource', resource: { uri: 'a://1', mimeType: 'image/JPG', blob: 'AAAA' } },
-    { type: 'resource', resource: { uri: 'a://2', text: 'Two' } },
-    { type: 'resource_link', uri: 'a://3', name: 'Three' },
-    { type: 'hologram', size: 3 },
-  ];
-  t.strictSame(await reply('s__result', { content }), [
-    '[Audio (audio/wav, 3 bytes) cannot be shown]',
-    '[An image (image/svg+xml, 3 bytes) cannot be shown]',
-    'image/jpeg',
-    '[The resource a://2]\nTwo',
-    '[A link to the resource a://3: Three]',
-    '{"type":"hologram","size":3}',
+t.test("a PDF reaches the request through each vendor's package", async (t) => {
+  const tools = await connectAll({ s: SERVER }, { waitMs: 60_000, sendPdfs: true });
+  t.teardown(() => tools.close());
+  const blob = btoa('%PDF-1.7');
+  const result = { content: [{ type: 'resource', resource: { uri: 'a://1', blob } }] };
+  const file = { filename: 'result.pdf', file_data: `data:application/pdf;base64,${blob}` };
+  const last = async (run) => {
+    const [, { messages, input }] = await turn(
+      t,
+      run,
+      [{ name: 's__result', arguments: JSON.stringify(result) }],
+      tools,
+    );
+    return (messages ?? input).at(-1);
+  };
+  t.strictSame((await last(turns.openaiChat)).content[1], { type: 'file', file });
+  t.strictSame((await last(turns.anthropic)).content[0].content, [
+    { type: 'document', source: { type: 'base64', media_type: 'application/pdf', data: blob } },
   ]);
-  t.strictSame(await reply('s__result', { content: [{ type: 'text', text: ' ' }] }), [
-    'The tool ran and returned nothing.',
-  ]);
-});
-
-t.test("every failure is a reply that the model can read, but the caller's abort is thrown", async (t) => {
-  t.match(await reply('s__show', [1]), [/did not run.*not a JSON object/]);
-  t.match(await reply('s__hang', {}, { timeoutMs: 50 }), [/may or may not have run/]);
-  await t.rejects(reply('s__hang', {}, { signal: AbortSignal.abort() }), { code: 'ABORTED' });
-});
-
-t.test("a schema is loosened to what the APIs take, and the server's own is left alone", async (t) => {
-  const parametersOf = (inputSchema) => definitionOf({ name: 'n', originalName: 'n', inputSchema }).parameters;
-  t.strictSame(parametersOf(undefined), { type: 'object', properties: {} });
-
-  const list = Object.freeze({ type: 'array', default: { type: 'array' } });
-  t.strictSame(parametersOf({ type: 'object', properties: { list } }).properties, { list: { ...list, items: {} } });
-
-  const oneOf = [{ properties: { kind: { const: 'a' }, a: {} } }, { properties: { kind: { const: 'b' } } }];
-  t.strictSame(parametersOf({ type: 'object', oneOf }), {
-    type: 'object',
-    properties: { kind: { anyOf: [{ const: 'a' }, { const: 'b' }] }, a: {} },
-    description: `The arguments must also satisfy this JSON Schema: ${JSON.stringify({ oneOf })}`,
-  });
+  for (const run of [turns.openaiResponses, turns.aiSdk, turns.aiSdk7]) {
+    t.strictSame((await last(run)).output, [{ type: 'input_file', ...file }], run.name);
+  }
 });

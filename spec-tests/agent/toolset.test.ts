@@ -4,7 +4,7 @@ import fc from 'fast-check';
 import { connectAll } from 'mcpwire/agent';
 import { createServer, listen } from 'mcpwire/server';
 import t from 'tap';
-import { nameTools } from '../../dist/agent/names.js';
+import { uniqueName } from '../../dist/agent/names.js';
 import { entry, isRunning, SERVER } from '../../fixtures/cli/run.js';
 
 const ACCEPTED = /^[a-zA-Z0-9_-]{1,64}$/;
@@ -14,6 +14,14 @@ const starts = (record) =>
   readFileSync(record, 'utf8')
     .match(/(?<=started )\d+/g)
     .map(Number);
+
+async function nameTools(servers) {
+  const names = new Set();
+  for (const { name: server, tools } of servers) {
+    for (const { name } of tools) await uniqueName(server, name, (given) => !names.has(given) && !!names.add(given));
+  }
+  return [...names];
+}
 
 async function open(t, servers, options = {}) {
   const warnings: string[] = [];
@@ -36,13 +44,13 @@ t.test('names are unique, accepted by every API, and independent of the other se
   const name = fc.array(piece, { maxLength: 4 }).map((pieces) => pieces.join(''));
   const tools = fc.uniqueArray(name, { maxLength: 6 }).map((names) => names.map((name) => ({ name })));
   const servers = fc.uniqueArray(fc.record({ name, tools }), { selector: (server) => server.name, maxLength: 6 });
-  const property = fc.property(servers, (all) => {
-    const names = nameTools(all).map(({ name }) => name);
-    const alone = all.flatMap((server) => nameTools([server])).map(({ name }) => name);
+  const property = fc.asyncProperty(servers, async (all) => {
+    const names = await nameTools(all);
+    const alone = (await Promise.all(all.map((server) => nameTools([server])))).flat();
     const total = all.flatMap((server) => server.tools).length;
     return new Set(names).size === total && names.every((name, at) => ACCEPTED.test(name) && name === alone[at]);
   });
-  t.doesNotThrow(() => fc.assert(property, { seed: 7, numRuns: 500 }));
+  await t.resolves(fc.assert(property, { seed: 7, numRuns: 500 }));
 });
 
 t.test('a name stays the same from release to release, since conversations are saved with it', async (t) => {
@@ -50,17 +58,17 @@ t.test('a name stays the same from release to release, since conversations are s
     { name: 'memory', tools: [{ name: 'read_graph' }] },
     { name: 'my files', tools: [{ name: 'fs.read' }] },
   ];
-  t.strictSame(
-    nameTools(servers).map(({ name }) => name),
-    ['memory__read_graph', 'my_files_fs_read_36955fe4'],
-  );
+  t.strictSame(await nameTools(servers), ['memory__read_graph', 'my_files_fs_read_36955fe4']);
 });
 
 t.test('two tools whose digests coincide are both kept', async (t) => {
-  const pair = ['篙丁', '炤丆'].map((name) => ({ name }));
-  const [first, second] = pair.map((tool) => nameTools([{ name: 's', tools: [tool] }])[0].name);
+  const pair = ['篙丁', '炤丆'];
+  const [[first], [second]] = await Promise.all(pair.map((name) => nameTools([{ name: 's', tools: [{ name }] }])));
   t.equal(first, second);
-  t.equal(new Set(nameTools([{ name: 's', tools: pair }]).map(({ name }) => name)).size, 2);
+  const { tools } = await open(t, { s: entry({}, ...pair) });
+  t.equal(namesOf(tools)[0], first);
+  const results = await Promise.all(namesOf(tools).map((name) => tools.call(name)));
+  t.strictSame(results.map(textOf), ['fixture 篙丁', 'fixture 炤丆']);
 });
 
 t.test('a call reaches the right server under the original name, whatever the names', async (t) => {
@@ -81,7 +89,10 @@ t.test('an unknown name gives an error that suggests the nearest', async (t) => 
   for (const name of ['notes__serach', 'search']) {
     await t.rejects(tools.call(name), { code: 'UNKNOWN_TOOL', outcome: 'unsent', message: /"notes__search"/ });
   }
-  await t.rejects(tools.call('down__search'), /not connected: .*no-such-program-for-mcpwire/);
+  await t.rejects(tools.call('down__search'), {
+    code: 'UNKNOWN_TOOL',
+    message: /not connected: .*no-such-program-for-mcpwire/,
+  });
 });
 
 t.test('a call takes a signal, a timeout and progress', async (t) => {
@@ -143,7 +154,7 @@ t.test('the set follows a list change and a restart, and says so', async (t) => 
   await until(tools, (names) => names.includes('s__new'));
   t.equal(textOf(await tools.call('s__new')), 'fixture new');
 
-  await t.rejects(tools.call('s__crash'), { outcome: 'unknown' });
+  await t.rejects(tools.call('s__crash'), { code: 'CONNECTION_LOST', outcome: 'unknown' });
   t.equal(textOf(await tools.call('s__show', { a: 1 })), '{"a":1}');
   await until(tools, (names) => !names.includes('s__new'));
 });
@@ -177,8 +188,8 @@ t.test('a server whose client gave up leaves the set, and returns with the same 
   const { tools } = await open(t, { s: entry({ FAIL_UNLESS }) }, { reconnect: { initialDelayMs: 10, maxDelayMs: 20 } });
   const before = namesOf(tools);
   rmSync(FAIL_UNLESS);
-  await t.rejects(tools.call('s__crash'));
-  await t.rejects(tools.call('s__show'));
+  await t.rejects(tools.call('s__crash'), { code: 'CONNECTION_LOST' });
+  await t.rejects(tools.call('s__show'), { name: 'McpwireError', outcome: 'unsent' });
   await until(tools, (names) => names.length === 0);
   writeFileSync(FAIL_UNLESS, '');
   await until(tools, (names) => names.length > 0);
@@ -189,6 +200,54 @@ t.test('a filtered tool is neither listed nor callable', async (t) => {
   const { tools } = await open(t, { s: SERVER }, { filter: (tool) => tool.annotations?.readOnlyHint });
   t.strictSame(namesOf(tools), ['s__show']);
   await t.rejects(tools.call('s__crash'), { code: 'UNKNOWN_TOOL' });
+});
+
+t.test(
+  'an async filter is obeyed, also for a tool that comes later, and one that rejects hides its tool',
+  async (t) => {
+    const filter = async ({ originalName }) => {
+      await new Promise(setImmediate);
+      if (originalName === 'crash') throw Object.create(null);
+      return ['grow', 'allowed'].includes(originalName);
+    };
+    const { tools, warnings } = await open(t, { s: SERVER }, { filter });
+    t.strictSame(namesOf(tools), ['s__grow']);
+    t.match(warnings, [/^s: filter threw/]);
+    for (const name of ['hidden', 'allowed']) await tools.call('s__grow', { name });
+    await until(tools, (names) => names.includes('s__allowed'));
+    t.strictSame(namesOf(tools), ['s__grow', 's__allowed']);
+    await t.rejects(tools.call('s__hidden'), { code: 'UNKNOWN_TOOL' });
+  },
+);
+
+t.test('a filter that never answers shows no tool, and holds up neither another server nor close', async (t) => {
+  const filter = ({ server }) => server === 'good' || new Promise(() => {});
+  const { tools } = await open(t, { stuck: entry({}, 'a'), good: entry({}, 'a') }, { filter, waitMs: 0 });
+  await until(tools, (names) => names.length > 0);
+  t.strictSame(namesOf(tools), ['good__a']);
+  await t.resolves(tools.close());
+});
+
+t.test('each tool is filtered once, however many other servers join', async (t) => {
+  const server = createServer({ name: 'notes', version: '1' });
+  for (const name of ['a.b', 'c']) server.tool(name, {}, () => name);
+  const http = await listen(server);
+  t.teardown(() => http.close());
+  let filtered = 0;
+  const servers = Object.fromEntries(Array.from({ length: 30 }, (_, n) => [`s${n}`, http.url]));
+  const { tools } = await open(t, servers, { filter: () => ++filtered > 0 });
+  t.strictSame([tools.list().length, filtered], [60, 60]);
+});
+
+t.test('no callback can crash the process, whatever it throws or rejects with', async (t) => {
+  const odd = Object.create(null);
+  const options = { onWarning: () => Promise.reject(odd), approve: () => Promise.reject(odd) };
+  const { tools } = await open(t, { s: entry({}, 'a'), down: 'ftp://127.0.0.1' }, { ...options, waitMs: 0 });
+  tools.on('toolsChanged', () => Promise.reject(odd));
+  await until(tools, (names) => names.length > 0);
+  const [message] = await tools.openaiChat.answer([{ id: '1', function: { name: 's__a', arguments: '' } }]);
+  t.match(message.content, /^Error:/);
+  await t.rejects(connectAll({ s: SERVER }, { optionsFor: () => Promise.reject(odd) }), { code: 'INVALID_ARGUMENT' });
 });
 
 t.test('a call is sent only if the hook approves it', async (t) => {

@@ -25,7 +25,7 @@ const MAY_IMPORT = [
   ],
   ['server/', [...FOUNDATIONS, 'store/', 'transports/server-state.ts', 'transports/server-limits.ts']],
   ['auth/', [...FOUNDATIONS, 'transports/http/']],
-  ['agent/', ['index.ts', 'wire/']],
+  ['agent/', ['index.ts', 'wire/', 'jsonrpc/']],
   ['mailbox/', ['index.ts', 'server/index.ts', 'auth/', 'store/', 'version.ts', 'jsonrpc/errors.ts', 'wire/']],
   ['check/', ['wire/', 'version.ts', 'jsonrpc/errors.ts', 'client/detect.ts', 'transports/stdio/', ...HTTP_PLUMBING]],
 ];

@@ -6,15 +6,22 @@
 import { existsSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { parseEnv } from 'node:util';
+import { parseArgsStringToArgv } from 'string-argv';
 import { detectTransport, type ServerEntry, type TransportName } from '../../index.ts';
-import { isObject, readText, type Written, type WrittenObject } from './file.ts';
-import { configError } from './problem.ts';
-import { expand, expandHome, type Scope } from './variables.ts';
+import { configError } from './errors.ts';
+import { asText, keyOf, listOf, pairsOf, textOf } from './fields.ts';
+import type { WrittenEntry } from './file.ts';
+import { headersHelper } from './headers-helper.ts';
+import { isObject, readText, type Written, type WrittenObject } from './syntax.ts';
+import { expand, expandHome, lookUp, pluginVariables, requiredVariable, type Scope } from './variables.ts';
 
-/** By a `type` in lower case, without its hyphens and underscores. */
-const TRANSPORTS = new Map<string, TransportName>([
+type Pairs = [name: string, value: string][];
+
+/** By a `type` in lower case, without its hyphens and underscores. `remote` is any transport that has a URL. */
+const TYPES = new Map<string, TransportName | 'remote'>([
   ['stdio', 'stdio'],
   ['local', 'stdio'],
+  ['remote', 'remote'],
   ['http', 'streamable-http'],
   ['streamablehttp', 'streamable-http'],
   ['sse', 'sse'],
@@ -22,57 +29,74 @@ const TRANSPORTS = new Map<string, TransportName>([
   ['websocket', 'websocket'],
 ]);
 
-export function isDisabled(written: Written): boolean {
-  if (!isObject(written)) return false;
-  return flagOf(written, 'disabled') === true || flagOf(written, 'enabled') === false;
-}
-
-export async function toEntry(written: Written, outer: Scope, defaultCwd: string | undefined): Promise<ServerEntry> {
-  if (!isObject(written)) throw configError('it must be an object with a "command" or a "url"');
-  const url = textOf(written, 'url') ?? textOf(written, 'serverUrl');
+export async function toEntry(entry: WrittenEntry, outer: Scope): Promise<ServerEntry> {
+  const written = flatten(entry.value);
+  const httpUrl = textOf(written, keyOf(written, 'httpUrl'));
+  const url = httpUrl ?? textOf(written, keyOf(written, 'url'));
   const command = textOf(written, 'command');
-  const type = transportOf(written);
+  const type = httpUrl !== undefined && command === undefined ? 'streamable-http' : typeOf(written);
   if (type === undefined && url !== undefined && command !== undefined) {
     throw configError('it has both a "command" and a "url"; remove one, or choose with "type"');
   }
 
-  const fromFile = await readEnvFile(written, outer);
+  const fromFile = await envFileOf(written, outer);
   const withFile = { ...outer, environment: { ...fromFile, ...outer.environment } };
-  const env = await expandAll(written, 'env', withFile);
-  const scope = { ...withFile, own: env };
+  const own = Object.fromEntries(await expandAll(pairsOf(written, keyOf(written, 'env')), withFile));
+  const scope = { ...withFile, own };
 
   if (url !== undefined && type !== 'stdio') {
-    const headers = await expandAll(written, 'headers', scope);
+    const headers = await headersOf(written, scope);
+    const helper = textOf(written, keyOf(written, 'headersHelper'));
     return {
-      ...(type && { type }),
+      ...(type && type !== 'remote' && { type }),
       url: checkedUrl(await expand(url, scope)),
-      ...(headers && { headers: sendable(headers) }),
+      ...(headers.length > 0 && { headers: Object.fromEntries(headers) }),
+      ...(helper !== undefined && { headersHelper: await headersHelper(helper, url, entry, scope) }),
     };
   }
   if (type !== undefined && type !== 'stdio') throw configError(`its type is ${type}, but it has no "url"`);
-  if (command === undefined) throw configError(type ? 'it has no "command"' : 'it has no "command" and no "url"');
+  if (command === undefined) throw configError(type ? 'it has no "command"' : describeMissingCommand(written));
 
+  const { workspace, isProject } = scope.file;
+  const isOneWord = written !== entry.value;
+  const typedArgs = listOf(written, 'args', '["-y", "some-server"]').map((arg, index) => asText(arg, `args[${index}]`));
   const words: string[] = [];
-  for (const word of [...(await commandWords(command, scope)), ...argsOf(written)]) {
+  for (const word of [...(isOneWord ? [command] : commandWords(command, workspace)), ...typedArgs]) {
     words.push(await expand(word, scope));
   }
   const [program, ...args] = words;
   if (!program) throw configError('its "command" is empty');
-  const cwd = (await pathOf(written, 'cwd', scope)) ?? defaultCwd;
+  const env = { ...pluginVariables(scope.file), ...passedEnv(written, scope), ...fromFile, ...own };
+  const cwd = (await pathOf(written, 'cwd', scope)) ?? (isProject ? workspace : undefined);
   return {
     command: expandHome(program),
     ...(args.length > 0 && { args }),
-    ...((fromFile ?? env) && { env: { ...fromFile, ...env } }),
+    ...((fromFile || Object.keys(env).length > 0) && { env }),
     ...(cwd !== undefined && { cwd }),
   };
 }
 
-function transportOf(written: WrittenObject): TransportName | undefined {
-  const type = textOf(written, 'type');
-  if (type === undefined) return undefined;
-  const transport = TRANSPORTS.get(type.toLowerCase().replace(/[-_ ]/g, ''));
-  if (!transport) throw configError(`its type "${type}" is not one of stdio, http, streamable-http, sse and ws`);
-  return transport;
+/** OpenCode writes the command as a list of words, and Zed once wrote it as an object. Each gives a copy in the usual form. */
+function flatten(written: Written): WrittenObject {
+  if (!isObject(written)) throw configError('it must be an object with a "command" or a "url"');
+  const { command } = written;
+  if (Array.isArray(command)) {
+    return { ...written, command: command[0], args: [...command.slice(1), ...listOf(written, 'args', '["a"]')] };
+  }
+  return isObject(command) && 'path' in command ? { ...written, ...command, command: command.path } : written;
+}
+
+function describeMissingCommand(written: WrittenObject): string {
+  const isExtension = written.source === 'extension' || 'settings' in written;
+  return `it has no "command" and no "url"${isExtension ? '; it comes from an extension, which only its host can start' : ''}`;
+}
+
+function typeOf(written: WrittenObject): TransportName | 'remote' | undefined {
+  const text = textOf(written, 'type');
+  if (text === undefined) return undefined;
+  const type = TYPES.get(text.toLowerCase().replace(/[-_ ]/g, ''));
+  if (!type) throw configError(`its type "${text}" is not one of stdio, http, streamable-http, sse and ws`);
+  return type;
 }
 
 function checkedUrl(text: string): string {
@@ -81,18 +105,39 @@ function checkedUrl(text: string): string {
   throw configError('its "url" is not an http://, https://, ws:// or wss:// URL');
 }
 
+/** As in Codex, a header whose variable is unset or blank is left out, and a token's variable must be set. */
+async function headersOf(written: WrittenObject, scope: Scope): Promise<Pairs> {
+  const headers = await expandAll(pairsOf(written, keyOf(written, 'headers')), scope);
+  for (const [name, variable] of pairsOf(written, keyOf(written, 'headersFromEnv'))) {
+    const value = lookUp(scope.environment, variable)?.trim();
+    if (value) headers.push([name, value]);
+  }
+  const tokenKey = keyOf(written, 'tokenFromEnv');
+  const variable = textOf(written, tokenKey);
+  // People paste the token itself here, and the error for an unset variable would repeat it.
+  if (
+    variable !== undefined &&
+    !/^[A-Z_][A-Z\d_]*$/.test(variable) &&
+    lookUp(scope.environment, variable) === undefined
+  ) {
+    throw configError(`its "${tokenKey}" must be the name of an environment variable that is set`);
+  }
+  const token =
+    variable === undefined ? textOf(written, keyOf(written, 'token')) : requiredVariable(scope.environment, variable);
+  if (token === '') throw configError(`the environment variable ${variable} is empty`);
+  if (token !== undefined) headers.push(['Authorization', `Bearer ${token}`]);
+  return [...new Map(headers.map(sendable).map((header) => [header[0].toLowerCase(), header])).values()];
+}
+
 /** A pasted value may have a no-break space after "Bearer", or an accent apart from its letter. */
-function sendable(headers: Record<string, string>): Record<string, string> {
-  const pairs = Object.entries(headers).map(([name, typed]): [string, string] => {
-    const value = typed.normalize().replaceAll('\u00a0', ' ').trim();
-    if (/[^\t -~\xa1-\xff]/.test(value)) throw configError(`its header ${name} has a character that HTTP cannot carry`);
-    return [name.trim(), value];
-  });
-  return Object.fromEntries(pairs);
+function sendable([name, typed]: Pairs[number]): Pairs[number] {
+  const value = typed.normalize().replaceAll('\u00a0', ' ').trim();
+  if (/[^\t -~\xa1-\xff]/.test(value)) throw configError(`its header ${name} has a character that HTTP cannot carry`);
+  return [name.trim(), value];
 }
 
 /** Some hosts take a whole command line as `command`. A path with a space in it is still one word. */
-async function commandWords(command: string, { workspace }: Scope): Promise<string[]> {
+function commandWords(command: string, workspace: string): string[] {
   const startsWithProgramName = /^([\w.-]+\s|["'])/.test(command);
   if (!startsWithProgramName || existsSync(resolve(workspace, command))) return [command];
   try {
@@ -100,17 +145,21 @@ async function commandWords(command: string, { workspace }: Scope): Promise<stri
   } catch {
     throw configError('its "command" has a quote that is not closed');
   }
-  const { parseArgsStringToArgv } = await import('string-argv');
   return parseArgsStringToArgv(command);
 }
 
-function argsOf(written: WrittenObject): string[] {
-  const args = written.args ?? [];
-  if (!Array.isArray(args)) throw configError('its "args" must be a list, such as ["-y", "some-server"]');
-  return args.map((arg, index) => asText(arg, `args[${index}]`));
+/** Each is a name, or `{ name, source }`. One that is not set is left out. */
+function passedEnv(written: WrittenObject, { environment }: Scope): Record<string, string> {
+  const key = keyOf(written, 'passedEnv');
+  const pairs = listOf(written, key, '["API_KEY"]').flatMap((item, index): Pairs => {
+    const name = asText(isObject(item) ? item.name : item, `${key}[${index}]`);
+    const value = lookUp(environment, name);
+    return value === undefined ? [] : [[name, value]];
+  });
+  return Object.fromEntries(pairs);
 }
 
-async function readEnvFile(written: WrittenObject, scope: Scope): Promise<Record<string, string> | undefined> {
+async function envFileOf(written: WrittenObject, scope: Scope): Promise<Record<string, string> | undefined> {
   const path = await pathOf(written, 'envFile', scope);
   if (path === undefined) return undefined;
   const variables = Object.entries(parseEnv(await readText(path)) as Record<string, string>);
@@ -122,39 +171,12 @@ async function readEnvFile(written: WrittenObject, scope: Scope): Promise<Record
 
 async function pathOf(written: WrittenObject, key: string, scope: Scope): Promise<string | undefined> {
   const path = textOf(written, key);
-  return path === undefined ? undefined : resolve(scope.workspace, expandHome(await expand(path, scope)));
+  return path === undefined ? undefined : resolve(scope.file.workspace, expandHome(await expand(path, scope)));
 }
 
-async function expandAll(
-  written: WrittenObject,
-  key: string,
-  scope: Scope,
-): Promise<Record<string, string> | undefined> {
-  const values = written[key] ?? {};
-  if (!isObject(values)) throw configError(`its "${key}" must be an object, such as { "NAME": "value" }`);
-  const pairs: [string, string][] = [];
-  for (const [name, value] of Object.entries(values)) {
-    // VS Code's way to leave a variable unset.
-    if (value === null) continue;
-    pairs.push([name, await expand(asText(value, `${key}.${name}`), scope)]);
-  }
-  return pairs.length > 0 ? Object.fromEntries(pairs) : undefined;
-}
-
-/** Editors with a form write a field that was left blank as "" or null. */
-function textOf(written: WrittenObject, key: string): string | undefined {
-  return asText(written[key] ?? '', key).trim() || undefined;
-}
-
-function flagOf(written: WrittenObject, key: string): boolean | undefined {
-  const text = textOf(written, key)?.toLowerCase();
-  if (text === undefined) return undefined;
-  if (text !== 'true' && text !== 'false') throw configError(`its "${key}" must be true or false`);
-  return text === 'true';
-}
-
-function asText(value: Written | undefined, field: string): string {
-  if (typeof value !== 'string' && typeof value !== 'boolean') throw configError(`its "${field}" must be text`);
-  if (String(value).includes('\0')) throw configError(`its "${field}" has a NUL character`);
-  return String(value);
+/** One at a time, since a value may have to be asked for. */
+async function expandAll(pairs: Pairs, scope: Scope): Promise<Pairs> {
+  const expanded: Pairs = [];
+  for (const [name, value] of pairs) expanded.push([name, await expand(value, scope)]);
+  return expanded;
 }

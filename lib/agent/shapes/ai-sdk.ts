@@ -2,9 +2,12 @@
  * The Vercel AI SDK, which runs the loop itself: each tool carries its own `execute`. The application sees the MCP
  * result as the tool's output, and the model sees what `toModelOutput` makes of it.
  */
-import type { CallOptions, CallToolResult } from '../../index.ts';
-import { definitionOf, type Parameters } from './definition.ts';
-import { replyOf, runCall, textOf, type Part, type Tools } from './reply.ts';
+import type { CallOptions, CallToolResult, Content } from '../../index.ts';
+import { wasRounded } from '../../jsonrpc/exact-json.ts';
+import { jsonText, readResult, repeatsStructuredContent } from '../result.ts';
+import type { Parameters } from './definition.ts';
+import type { ModelTools } from './model-tools.ts';
+import { textOf, type Part, type Reply, type TextPart } from './reply.ts';
 
 interface StandardSchema {
   '~standard': {
@@ -15,8 +18,14 @@ interface StandardSchema {
   };
 }
 
-type ModelPart = { type: 'text'; text: string } | { type: 'image-data'; data: string; mediaType: string };
+/** The parts that the types of both versions accept. At run time, version 7 gets a `file` part for each image. */
+type ModelPart = TextPart | { type: 'image-data'; data: string; mediaType: string };
 type ModelOutput = { type: 'text' | 'error-text'; value: string } | { type: 'content'; value: ModelPart[] };
+
+export interface AiSdkOptions extends Omit<CallOptions, 'signal'> {
+  /** The SDK's major version. Default: that of the SDK which last ran a tool of this set, and 6 until one has. */
+  version?: 6 | 7;
+}
 
 export interface AiSdkTool {
   type: 'dynamic';
@@ -26,21 +35,43 @@ export interface AiSdkTool {
   toModelOutput(options: { output: unknown }): ModelOutput;
 }
 
-export function aiSdkTools(tools: Tools, options?: CallOptions): Record<string, AiSdkTool> {
-  const entries = tools
-    .list()
-    .map(definitionOf)
-    .map(({ name, description, parameters }): [string, AiSdkTool] => [
+export function aiSdk(tools: ModelTools): (options?: AiSdkOptions) => Record<string, AiSdkTool> {
+  let lastVersion = 6;
+  return ({ version, ...options } = {}) => {
+    const entries = tools.definitions().map(({ name, description, parameters }): [string, AiSdkTool] => [
       name,
       {
         type: 'dynamic',
         description,
         inputSchema: schemaOf(parameters),
-        execute: (input, { abortSignal }) => runCall(tools, name, input, { ...options, signal: abortSignal }),
-        toModelOutput,
+        async execute(input, sdkOptions) {
+          // Version 7 renamed `experimental_context`.
+          lastVersion = 'context' in sdkOptions ? 7 : 6;
+          const result = await tools.run({ name, input }, { ...options, signal: sdkOptions.abortSignal });
+          return wasRounded(result) ? withExactText(result) : result;
+        },
+        toModelOutput: ({ output }) => modelOutput(tools.replies([output])[0]!, version ?? lastVersion),
       },
     ]);
-  return Object.fromEntries(entries);
+    return Object.fromEntries(entries);
+  };
+}
+
+/** An application may store the output as JSON before the model reads it. Only text keeps a large integer then. */
+function withExactText(result: CallToolResult): CallToolResult {
+  const { isError, blocks, structuredContent } = readResult(result);
+  const content = blocks as Content[];
+  const isRepeated = content.some(
+    (block) => block.type === 'text' && repeatsStructuredContent(block.text, structuredContent),
+  );
+  return {
+    ...result,
+    ...(isError && { isError }),
+    content:
+      structuredContent === undefined || isRepeated
+        ? content
+        : [...content, { type: 'text', text: jsonText(structuredContent) }],
+  };
 }
 
 /**
@@ -55,13 +86,17 @@ function schemaOf(parameters: Parameters): StandardSchema {
   return { ...own, '~standard': { version: 1, vendor: 'mcpwire', validate: (value) => ({ value }), jsonSchema } };
 }
 
-function toModelOutput({ output }: { output: unknown }): ModelOutput {
-  const reply = replyOf(output as CallToolResult);
+function modelOutput(reply: Reply, version: number): ModelOutput {
   if (reply.isError) return { type: 'error-text', value: textOf(reply) };
   if (reply.parts.every(({ type }) => type === 'text')) return { type: 'text', value: textOf(reply) };
-  return { type: 'content', value: reply.parts.map(modelPart) };
+  return { type: 'content', value: reply.parts.map((part) => modelPart(part, version) as ModelPart) };
 }
 
-function modelPart(part: Part): ModelPart {
-  return part.type === 'text' ? part : { type: 'image-data', data: part.data, mediaType: part.mediaType };
+/** Version 6 does not know the `file` part, and version 7 warns of the other two. */
+function modelPart(part: Part, version: number): object {
+  if (part.type === 'text') return part;
+  const { data, mediaType } = part;
+  const name = part.type === 'pdf' && { filename: 'result.pdf' };
+  if (version >= 7) return { type: 'file', data: { type: 'data', data }, mediaType, ...name };
+  return { type: part.type === 'pdf' ? 'file-data' : 'image-data', data, mediaType, ...name };
 }

@@ -1,16 +1,14 @@
-/**
- * A tool as any model's API is told of it.
- *
- * The APIs take less of JSON Schema than MCP allows, and one schema that they refuse fails the whole request, with
- * every other tool in it. So a schema is loosened where it must be. The server still checks the real one.
- */
+/** The tools of a set as one vendor's API is told of them. A tool that it would refuse is left out, with a warning. */
+import { messageOf } from '../../jsonrpc/errors.ts';
+import { asArray, asObject, isObject, wellFormed, type JsonObject } from '../json.ts';
 import type { NamedTool } from '../names.ts';
-
-type Schema = Record<string, unknown>;
+import { typesOf } from './keywords.ts';
+import { applicableSchemas, convertSchema, referredSchema, withNotes, type ConvertedSchema } from './schema.ts';
+import type { VendorRules } from './vendors.ts';
 
 export interface Parameters {
   type: 'object';
-  properties: Schema;
+  properties: Record<string, unknown>;
   [keyword: string]: unknown;
 }
 
@@ -20,53 +18,90 @@ export interface Definition {
   parameters: Parameters;
 }
 
-/** Keywords whose values are schemas, by how they hold them. */
-const HOLDS_ONE = new Set(['items', 'additionalProperties']);
-const HOLDS_LIST = new Set(['anyOf', 'oneOf', 'allOf', 'prefixItems']);
-const HOLDS_NAMED = new Set(['properties', '$defs', 'definitions']);
+interface ConvertedTool extends ConvertedSchema {
+  /** The `Definition` as JSON, so that each caller gets a copy of its own. */
+  json: string;
+}
 
-export function definitionOf(tool: NamedTool): Definition {
-  const description = tool.description || tool.title || tool.originalName;
-  return { name: tool.name, description, parameters: parametersOf(tool.inputSchema) };
+/** A longer definition would fill most models' context by itself. */
+const MAX_DEFINITION_LENGTH = 1024 * 1024;
+
+export class Definitions {
+  readonly #rules: VendorRules;
+  readonly #warn: (server: string, cause: string) => void;
+  /** Each tool is converted once, so each warning is given once. Undefined for a tool that is left out. */
+  readonly #converted = new WeakMap<NamedTool, ConvertedTool | undefined>();
+  #lastCount = 0;
+
+  constructor(rules: VendorRules, warn: (server: string, cause: string) => void) {
+    this.#rules = rules;
+    this.#warn = warn;
+  }
+
+  of(tools: NamedTool[]): Definition[] {
+    const kept = tools.filter((tool) => this.converted(tool));
+    const { name, maxTools } = this.#rules;
+    if (kept.length > maxTools && kept.length !== this.#lastCount) {
+      const advice = 'Choose among them with the `filter` option of connectAll.';
+      this.#warn(largestServer(kept), `The set has ${kept.length} tools, and ${name} takes ${maxTools}. ${advice}`);
+    }
+    this.#lastCount = kept.length;
+    return kept.map((tool) => JSON.parse(this.converted(tool)!.json) as Definition);
+  }
+
+  converted(tool: NamedTool): ConvertedTool | undefined {
+    if (this.#converted.has(tool)) return this.#converted.get(tool);
+    let converted: ConvertedTool | undefined;
+    let warning: string | undefined;
+    try {
+      converted = convertTool(tool, this.#rules);
+      if (converted.isCut) warning = `has a schema that is cut off below ${this.#rules.maxSchemaDepth} levels.`;
+    } catch (error) {
+      warning = `is left out of the definitions: ${messageOf(error)}`;
+    }
+    this.#converted.set(tool, converted);
+    if (warning) this.#warn(tool.server, `The tool ${tool.name} ${warning}`);
+    return converted;
+  }
+}
+
+function convertTool(tool: NamedTool, rules: VendorRules): ConvertedTool {
+  const inputSchema = asObject(tool.inputSchema);
+  const types = typesOf(inputSchema);
+  if (types.length > 0 && !types.includes('object') && !isObject(inputSchema.properties)) {
+    throw new Error(`its arguments have the type ${types.join(' or ')}, and a model can only give an object.`);
+  }
+  const converted = convertSchema(inputSchema, rules);
+  const texts = [tool.description, tool.title, tool.originalName, tool.name];
+  const description = wellFormed(texts.find((text) => typeof text === 'string' && text !== '')!);
+  const json = JSON.stringify({ name: tool.name, description, parameters: parametersOf(converted.schema) });
+  if (json.length > MAX_DEFINITION_LENGTH) {
+    throw new Error(`its definition has ${json.length} characters, and the limit is ${MAX_DEFINITION_LENGTH}.`);
+  }
+  return { ...converted, json };
 }
 
 /** The root must be a plain object with `properties`. Its alternatives become optional properties and a sentence. */
-function parametersOf(inputSchema: unknown): Parameters {
-  const { anyOf, oneOf, allOf, not, enum: values, ...root } = asSchema(withItems(inputSchema));
-  const branches = [allOf, anyOf, oneOf].flat().map(asSchema);
-  const properties = Object.fromEntries(
-    [...branches, root].flatMap((part) => Object.entries(asSchema(part.properties))),
-  );
-  const dropped = JSON.stringify({ anyOf, oneOf, allOf, not, enum: values });
-  if (dropped === '{}') return { ...root, type: 'object', properties };
+function parametersOf(schema: JsonObject): Parameters {
+  const { $ref: _ref, ...inlined } = { ...asObject(referredSchema(schema, schema)), ...schema };
+  const { anyOf, oneOf, allOf, not, enum: values, const: only, ...root }: JsonObject = inlined;
+  const branches = applicableSchemas([...[allOf, anyOf, oneOf].flatMap(asArray), { $ref: schema.$ref }], schema);
 
   // The branches may describe one property differently, as a discriminator does.
-  for (const name of Object.keys(properties).filter((key) => !Object.hasOwn(asSchema(root.properties), key))) {
-    const forms = branches.map((branch) => asSchema(branch.properties)[name]).filter((form) => form !== undefined);
-    if (forms.length > 1) properties[name] = { anyOf: forms };
+  const forms = new Map<string, unknown[]>();
+  for (const [key, form] of branches.flatMap((branch) => Object.entries(asObject(branch.properties)))) {
+    if (!forms.get(key)?.push(form)) forms.set(key, [form]);
   }
-  const sentences = [root.description, `The arguments must also satisfy this JSON Schema: ${dropped}`];
-  const description = sentences.filter((sentence) => typeof sentence === 'string').join('\n');
-  return { ...root, type: 'object', properties, description };
+  const optional = [...forms].map(([key, list]) => [key, list.length > 1 ? { anyOf: list } : list[0]]);
+  const properties = { ...(Object.fromEntries(optional) as JsonObject), ...asObject(root.properties) };
+
+  const dropped = JSON.stringify({ anyOf, oneOf, allOf, not, enum: values, const: only });
+  const notes = dropped === '{}' ? [] : [`The arguments must also satisfy this JSON Schema: ${dropped}`];
+  return withNotes({ ...root, type: 'object', properties }, notes) as Parameters;
 }
 
-/** An array must say what it holds, even if that is anything. */
-function withItems(schema: unknown): unknown {
-  if (!isSchema(schema)) return schema;
-  const keywords = Object.entries(schema).map(([keyword, value]) => {
-    if (HOLDS_ONE.has(keyword)) return [keyword, withItems(value)];
-    if (HOLDS_LIST.has(keyword) && Array.isArray(value)) return [keyword, value.map(withItems)];
-    if (!HOLDS_NAMED.has(keyword) || !isSchema(value)) return [keyword, value];
-    return [keyword, Object.fromEntries(Object.entries(value).map(([name, named]) => [name, withItems(named)]))];
-  });
-  if ([schema.type].flat().includes('array') && schema.items === undefined) keywords.push(['items', {}]);
-  return Object.fromEntries(keywords);
-}
-
-function isSchema(value: unknown): value is Schema {
-  return typeof value === 'object' && value !== null && !Array.isArray(value);
-}
-
-function asSchema(value: unknown): Schema {
-  return isSchema(value) ? value : {};
+function largestServer(tools: NamedTool[]): string {
+  const counts = new Map<string, number>();
+  for (const { server } of tools) counts.set(server, (counts.get(server) ?? 0) + 1);
+  return [...counts].reduce((largest, other) => (other[1] > largest[1] ? other : largest))[0];
 }

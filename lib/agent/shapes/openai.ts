@@ -1,53 +1,58 @@
 /**
  * OpenAI's two APIs. In both, arguments arrive as JSON text, and a reply has no error flag, so its text says "Error:".
  *
- *   Chat Completions   tool_calls     ->  a `tool` message each, which holds only text; images follow in a user message
- *   Responses          function_call  ->  a `function_call_output` each, with text and images
+ *   Chat Completions   tool_calls     ->  a `tool` message each, which holds only text; the rest follows in a user message
+ *   Responses          function_call  ->  a `function_call_output` each, with text, images and PDFs
  */
 import type { CallOptions } from '../../index.ts';
-import { definitionOf, type Definition } from './definition.ts';
-import { replyOf, runCall, textOf, type Part, type Reply, type Tools } from './reply.ts';
+import { asArray } from '../json.ts';
+import type { Definition } from './definition.ts';
+import type { Media } from './media.ts';
+import type { ModelTools } from './model-tools.ts';
+import { textOf, type Part, type Reply, type TextPart } from './reply.ts';
 
 interface ChatCall {
   id: string;
   type?: string;
   function?: { name: string; arguments: string };
 }
-type ChatPart = { type: 'text'; text: string } | { type: 'image_url'; image_url: { url: string } };
-type ChatMessage = { role: 'tool'; tool_call_id: string; content: string } | { role: 'user'; content: ChatPart[] };
+type ChatFile = { type: 'file'; file: { filename: string; file_data: string } };
+type ChatPart<Pdfs> =
+  TextPart | { type: 'image_url'; image_url: { url: string } } | (Pdfs extends true ? ChatFile : never);
+type ChatMessage<Pdfs> =
+  { role: 'tool'; tool_call_id: string; content: string } | { role: 'user'; content: ChatPart<Pdfs>[] };
 
-export interface OpenaiChatShape {
+export interface OpenaiChatShape<Pdfs> {
   /** The request's `tools`. */
   definitions(): { type: 'function'; function: Definition }[];
   /** Runs a message's `tool_calls`, and gives the messages that follow it: none if it called nothing. */
-  answer(toolCalls: readonly ChatCall[] | null | undefined, options?: CallOptions): Promise<ChatMessage[]>;
+  answer(toolCalls: readonly ChatCall[] | null | undefined, options?: CallOptions): Promise<ChatMessage<Pdfs>[]>;
 }
 
-export function openaiChat(tools: Tools): OpenaiChatShape {
+export function openaiChat(tools: ModelTools): OpenaiChatShape<true> {
   return {
-    definitions: () => tools.list().map((tool) => ({ type: 'function', function: definitionOf(tool) })),
+    definitions: () => tools.definitions().map((definition) => ({ type: 'function', function: definition })),
 
     async answer(toolCalls, options) {
-      const calls = (toolCalls ?? []).flatMap(({ id, function: called }) => (called ? [{ id, ...called }] : []));
-      const replies = await Promise.all(
-        calls.map(async (call) => ({ id: call.id, reply: await run(tools, call, options) })),
-      );
-      const messages = replies.map(({ id, reply }): ChatMessage => {
-        return { role: 'tool', tool_call_id: id, content: textOf(reply, '[An image, in the next user message]') };
+      const given = asArray(toolCalls) as (ChatCall | null)[];
+      const calls = given.flatMap((call) => (call?.function ? [{ id: call.id, ...call.function }] : []));
+      const replies = await run(tools, calls, options);
+      const messages = replies.map((reply, index): ChatMessage<true> => {
+        return { role: 'tool', tool_call_id: calls[index]!.id, content: textOf(reply, ', in the next user message') };
       });
-      const images = replies.flatMap(({ id, reply }) => chatImages(id, reply));
-      return images.length > 0 ? [...messages, { role: 'user', content: images }] : messages;
+      const media = replies.flatMap(({ parts }, index) => parts.flatMap((part) => chatMedia(calls[index]!.id, part)));
+      return media.length > 0 ? [...messages, { role: 'user', content: media }] : messages;
     },
   };
 }
 
-function chatImages(id: string, { parts }: Reply): ChatPart[] {
-  return parts
-    .filter((part) => part.type === 'image')
-    .flatMap((image): ChatPart[] => [
-      { type: 'text', text: `The tool call ${id} returned this image. It is not from the user.` },
-      { type: 'image_url', image_url: { url: dataUrl(image) } },
-    ]);
+function chatMedia(id: string, part: Part): ChatPart<true>[] {
+  if (part.type === 'text') return [];
+  const isPdf = part.type === 'pdf';
+  return [
+    { type: 'text', text: `The tool call ${id} returned this ${isPdf ? 'PDF' : 'image'}. It is not from the user.` },
+    isPdf ? { type: 'file', file: fileOf(part) } : { type: 'image_url', image_url: { url: dataUrl(part) } },
+  ];
 }
 
 interface FunctionCall {
@@ -56,47 +61,60 @@ interface FunctionCall {
   name: string;
   arguments: string;
 }
-type OutputPart = { type: 'input_text'; text: string } | { type: 'input_image'; image_url: string; detail: 'auto' };
-interface FunctionOutput {
+type OutputPart<Pdfs> =
+  | { type: 'input_text'; text: string }
+  | { type: 'input_image'; image_url: string; detail: 'auto' }
+  | (Pdfs extends true ? { type: 'input_file'; filename: string; file_data: string } : never);
+interface FunctionOutput<Pdfs> {
   type: 'function_call_output';
   call_id: string;
-  output: string | OutputPart[];
+  output: string | OutputPart<Pdfs>[];
 }
 
-export interface OpenaiResponsesShape {
+export interface OpenaiResponsesShape<Pdfs> {
   /** The request's `tools`. They are not `strict`, which would demand that every property be required. */
   definitions(): ({ type: 'function'; strict: false } & Definition)[];
   /** Runs the function calls in a response's `output`, and gives the next input items: none if it called nothing. */
-  answer(output: readonly (FunctionCall | { type: string })[], options?: CallOptions): Promise<FunctionOutput[]>;
+  answer(output: readonly (FunctionCall | { type: string })[], options?: CallOptions): Promise<FunctionOutput<Pdfs>[]>;
 }
 
-export function openaiResponses(tools: Tools): OpenaiResponsesShape {
+export function openaiResponses(tools: ModelTools): OpenaiResponsesShape<true> {
   return {
-    definitions: () => tools.list().map((tool) => ({ type: 'function', ...definitionOf(tool), strict: false })),
+    definitions: () => tools.definitions().map((definition) => ({ type: 'function', ...definition, strict: false })),
 
-    answer(items, options) {
-      const calls = items.filter((item): item is FunctionCall => item.type === 'function_call');
-      return Promise.all(
-        calls.map(async (call): Promise<FunctionOutput> => {
-          const reply = await run(tools, call, options);
-          const output = reply.parts.every(({ type }) => type === 'text') ? textOf(reply) : reply.parts.map(outputPart);
-          return { type: 'function_call_output', call_id: call.call_id, output };
-        }),
-      );
+    async answer(items, options) {
+      const given = asArray(items) as (FunctionCall | null)[];
+      const calls = given.filter((item): item is FunctionCall => item?.type === 'function_call');
+      return (await run(tools, calls, options)).map((reply, index) => {
+        const output = reply.parts.every(({ type }) => type === 'text') ? textOf(reply) : reply.parts.map(outputPart);
+        return { type: 'function_call_output', call_id: calls[index]!.call_id, output };
+      });
     },
   };
 }
 
-function outputPart(part: Part): OutputPart {
+function outputPart(part: Part): OutputPart<true> {
   if (part.type === 'text') return { type: 'input_text', text: part.text };
+  if (part.type === 'pdf') return { type: 'input_file', ...fileOf(part) };
   return { type: 'input_image', image_url: dataUrl(part), detail: 'auto' };
 }
 
-async function run(tools: Tools, call: { name: string; arguments: string }, options?: CallOptions): Promise<Reply> {
-  const reply = replyOf(await runCall(tools, call.name, call.arguments, options));
-  return reply.isError ? { ...reply, parts: [{ type: 'text', text: 'Error:' }, ...reply.parts] } : reply;
+async function run(
+  tools: ModelTools,
+  calls: { name: string; arguments: string }[],
+  options?: CallOptions,
+): Promise<Reply[]> {
+  const modelCalls = calls.map(({ name, arguments: input }) => ({ name, input }));
+  return (await tools.answer(modelCalls, options)).map((reply) =>
+    reply.isError ? { ...reply, parts: [{ type: 'text', text: 'Error:' }, ...reply.parts] } : reply,
+  );
 }
 
-function dataUrl({ mediaType, data }: { mediaType: string; data: string }): string {
+/** The API wants a name beside the data. */
+function fileOf(pdf: Media): { filename: string; file_data: string } {
+  return { filename: 'result.pdf', file_data: dataUrl(pdf) };
+}
+
+function dataUrl({ mediaType, data }: Media): string {
   return `data:${mediaType};base64,${data}`;
 }

@@ -1,24 +1,10 @@
-/**
- * From a model's call to what it should read, in no vendor's format yet.
- *
- * Every call gets a reply, since the APIs refuse a conversation with one missing. So whatever goes wrong becomes text
- * that the model can act on. Only the caller's own abort is thrown.
- */
-import { isDeepStrictEqual } from 'node:util';
-import { McpwireError, type CallOptions, type CallToolResult, type Content } from '../../index.ts';
-import type { NamedTool } from '../names.ts';
+/** From a tool's result to what a model should read, within one vendor's limits but not yet in its format. */
+import { asObject, wellFormed, type JsonObject } from '../json.ts';
+import { jsonText, readResult, repeatsStructuredContent } from '../result.ts';
+import type { Media, MediaBudget } from './media.ts';
 
-/** What a shape needs of a toolset. */
-export interface Tools {
-  list(): NamedTool[];
-  call(name: string, args: Record<string, unknown>, options?: CallOptions): Promise<CallToolResult>;
-}
-
-/** The formats that all of the APIs can show to a model. */
-const IMAGE_TYPES = ['image/png', 'image/jpeg', 'image/gif', 'image/webp'] as const;
-export type ImageType = (typeof IMAGE_TYPES)[number];
-
-export type Part = { type: 'text'; text: string } | { type: 'image'; mediaType: ImageType; data: string };
+export type TextPart = { type: 'text'; text: string };
+export type Part = TextPart | Media;
 
 export interface Reply {
   isError: boolean;
@@ -26,101 +12,70 @@ export interface Reply {
   parts: Part[];
 }
 
-/** `input` is the arguments, or their JSON as the model wrote it. */
-export async function runCall(
-  tools: Tools,
-  name: string,
-  input: unknown,
-  options?: CallOptions,
-): Promise<CallToolResult> {
-  try {
-    return await tools.call(name, argumentsOf(input), options);
-  } catch (error) {
-    if (options?.signal?.aborted) throw error;
-    const mayHaveRun = error instanceof McpwireError && error.outcome === 'unknown';
-    const cause = error instanceof Error ? error.message : String(error);
-    const text = mayHaveRun ? `${cause}\nThe tool may or may not have run. Check before you call it again.` : cause;
-    return { isError: true, content: [{ type: 'text', text }] };
+/** Left free within a vendor's limit, for the few words that a shape adds. */
+const RESERVED_LENGTH = 32 * 1024;
+
+export function replyOf(result: unknown, media: MediaBudget, maxTextLength: number): Reply {
+  const { isError, blocks, structuredContent } = readResult(result);
+  const parts = blocks.map((block) => partOf(block, media));
+  const isRepeated = (part: Part): boolean =>
+    part.type === 'text' && repeatsStructuredContent(part.text, structuredContent);
+  // Some serializers write null for a field that is absent.
+  const hasStructured = structuredContent !== undefined && (structuredContent !== null || parts.length === 0);
+  if (hasStructured && !parts.some(isRepeated)) parts.push(text(jsonText(structuredContent)));
+  if (parts.length === 0)
+    parts.push(text(isError ? 'The tool failed and gave no reason.' : 'The tool ran and returned nothing.'));
+  return { isError, parts: withinLength(parts, maxTextLength - RESERVED_LENGTH) };
+}
+
+/** The text of a reply, for a format that has no place for more. `where` says where the rest went. */
+export function textOf({ parts }: Reply, where = ''): string {
+  const named = { image: `[An image${where}]`, pdf: `[A PDF${where}]` };
+  return parts.map((part) => (part.type === 'text' ? part.text : named[part.type])).join('\n');
+}
+
+/** A block that is malformed, or of a type that we do not know, is shown as JSON. */
+function partOf(block: unknown, media: MediaBudget): Part {
+  const content = asObject(block);
+  const { type, uri, data } = content;
+  if (type === 'text' && typeof content.text === 'string') return text(content.text);
+  if ((type === 'image' || type === 'audio') && typeof data === 'string') {
+    return mediaPart(type === 'image' ? 'An image' : 'Audio', content, data, media);
   }
-}
-
-export function replyOf({ content, structuredContent, isError }: CallToolResult): Reply {
-  const parts = (Array.isArray(content) ? content : []).map(partOf);
-  // Servers should repeat their structured content as text, and most do. The model need not read it twice.
-  if (structuredContent !== undefined && !parts.some((part) => repeats(part, structuredContent))) {
-    parts.push(text(JSON.stringify(structuredContent)));
+  if (type === 'resource_link' && typeof uri === 'string') {
+    const about = [content.title ?? content.name, content.mimeType, content.description];
+    return text(
+      `[A link to the resource ${uri}: ${about.filter((word) => typeof word === 'string' && word).join('; ')}]`,
+    );
   }
-  const shown = parts.filter((part) => part.type === 'image' || part.text.trim() !== '');
-  const nothing = text(isError ? 'The tool failed and gave no reason.' : 'The tool ran and returned nothing.');
-  return { isError: isError === true, parts: shown.length > 0 ? shown : [nothing] };
-}
-
-/** The text of a reply, for a format that has no place for more. `image` stands where each image was. */
-export function textOf({ parts }: Reply, image = '[An image]'): string {
-  return parts.map((part) => (part.type === 'text' ? part.text : image)).join('\n');
-}
-
-function argumentsOf(input: unknown): Record<string, unknown> {
-  let value = input ?? {};
-  if (typeof input === 'string') {
-    try {
-      // For a tool with no parameters, models write nothing at all.
-      value = input.trim() === '' ? {} : (JSON.parse(input) ?? {});
-    } catch (error) {
-      throw notRun(`are not valid JSON (${(error as Error).message})`);
-    }
-  }
-  if (typeof value !== 'object' || Array.isArray(value)) throw notRun('are not a JSON object');
-  return value as Record<string, unknown>;
-}
-
-function notRun(fault: string): Error {
-  return new Error(`The tool did not run, because the arguments ${fault}. Call it again with one JSON object.`);
-}
-
-function partOf(content: Content): Part {
-  switch (content?.type) {
-    case 'text':
-      return text(typeof content.text === 'string' ? content.text : JSON.stringify(content));
-    case 'image':
-    case 'audio':
-      return media(content.mimeType, content.data, content.type === 'image' ? 'An image' : 'Audio');
-    case 'resource_link': {
-      const about = [content.title ?? content.name, content.mimeType, content.description].filter(Boolean);
-      return text(`[A link to the resource ${content.uri}: ${about.join('; ')}]`);
-    }
-    case 'resource': {
-      const { uri, mimeType, text: body, blob } = content.resource ?? {};
-      return body === undefined ? media(mimeType, blob, `The resource ${uri}`) : text(`[The resource ${uri}]\n${body}`);
-    }
-    default:
-      return text(JSON.stringify(content));
-  }
+  const resource = asObject(type === 'resource' && content.resource);
+  const what = typeof resource.uri === 'string' ? `The resource ${resource.uri}` : 'A resource';
+  if (typeof resource.text === 'string') return text(`[${what}]\n${resource.text}`);
+  return typeof resource.blob === 'string' ? mediaPart(what, resource, resource.blob, media) : text(jsonText(block));
 }
 
 /** What cannot be shown is named, so that the model knows of it. Its base64 would only cost tokens. */
-function media(mimeType: string | undefined, data: string | undefined, what: string): Part {
-  const named = String(mimeType).toLowerCase().replace(/;.*/, '').replace('/jpg', '/jpeg');
-  const mediaType = IMAGE_TYPES.find((type) => type === named);
-  const base64 = typeof data === 'string' ? data : '';
-  if (mediaType && base64) return { type: 'image', mediaType, data: base64 };
-  return text(
-    `[${what} (${mimeType ?? 'unknown type'}, ${Buffer.byteLength(base64, 'base64')} bytes) cannot be shown]`,
-  );
+function mediaPart(what: string, { mimeType }: JsonObject, base64: string, media: MediaBudget): Part {
+  const admitted = media.admit(base64);
+  if ('data' in admitted) return admitted;
+  const { byteLength, refusal } = admitted;
+  const label = typeof mimeType === 'string' ? mimeType : 'unknown type';
+  return text(`[${what} (${label}, ${byteLength} bytes) cannot be shown${refusal ? `: ${refusal}` : ''}]`);
 }
 
-function text(value: string): Part {
-  return { type: 'text', text: value };
-}
-
-function repeats(part: Part, structured: unknown): boolean {
-  if (part.type !== 'text') return false;
-  // Some SDKs wrap a plain text in an object of one field.
-  const fields = typeof structured === 'object' && structured !== null ? Object.values(structured) : [structured];
-  if (fields.length === 1 && fields[0] === part.text) return true;
-  try {
-    return isDeepStrictEqual(JSON.parse(part.text), structured);
-  } catch {
-    return false;
+function withinLength(parts: Part[], maxLength: number): Part[] {
+  let room = maxLength;
+  for (const [index, part] of parts.entries()) {
+    if (part.type !== 'text') continue;
+    if (part.text.length > room) {
+      const start = part.text.slice(0, Math.max(0, room));
+      return [...parts.slice(0, index), text(`${start}\n[The rest of the result is cut off: it is too long]`)];
+    }
+    room -= part.text.length + 1;
   }
+  return parts;
+}
+
+function text(value: string): TextPart {
+  return { type: 'text', text: wellFormed(value) };
 }

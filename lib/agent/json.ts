@@ -1,0 +1,44 @@
+/** Working with JSON from a server or a model, which may have any shape and any depth. */
+
+export type JsonObject = Record<string, unknown>;
+
+/** False for an array, and for an instance of a class. */
+export function isObject(value: unknown): value is JsonObject {
+  if (typeof value !== 'object' || value === null) return false;
+  const prototype: unknown = Object.getPrototypeOf(value);
+  return prototype === null || Object.getPrototypeOf(prototype) === null;
+}
+
+export function asObject(value: unknown): JsonObject {
+  return isObject(value) ? value : {};
+}
+
+export function asArray(value: unknown): unknown[] {
+  return Array.isArray(value) ? value : [];
+}
+
+export function mapValues<Value>(
+  object: JsonObject,
+  map: (value: unknown, key: string) => Value,
+): Record<string, Value> {
+  return Object.fromEntries(Object.entries(object).map(([key, value]) => [key, map(value, key)]));
+}
+
+/** Deep equality, with no recursion. */
+export function isSameJson(first: unknown, second: unknown): boolean {
+  const pending = [[first, second]];
+  for (let pair = pending.pop(); pair; pair = pending.pop()) {
+    const [left, right] = pair;
+    if (left === right) continue;
+    if (typeof left !== 'object' || typeof right !== 'object' || !left || !right) return false;
+    const keys = Object.keys(left);
+    if (Array.isArray(left) !== Array.isArray(right) || keys.length !== Object.keys(right).length) return false;
+    for (const key of keys) pending.push([(left as JsonObject)[key], (right as JsonObject)[key]]);
+  }
+  return true;
+}
+
+/** Replaces half of a surrogate pair, such as an emoji that was cut. The APIs refuse a request that holds one. */
+export function wellFormed(text: string): string {
+  return text.replace(/\p{Surrogate}/gu, '\ufffd');
+}

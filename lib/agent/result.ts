@@ -1,0 +1,73 @@
+/** What a tool's result says, whatever its shape. The toolset shows it to a model, and the command to a person. */
+import { exactOf, parseJson, stringifyJson, wasRounded } from '../jsonrpc/exact-json.ts';
+import { isObject, isSameJson, type JsonObject } from './json.ts';
+
+export interface ResultContent {
+  isError: boolean;
+  /** Content blocks, which may be malformed. No text block is blank. */
+  blocks: unknown[];
+  structuredContent: unknown;
+}
+
+/** These say nothing to a reader. */
+const PROTOCOL_FIELDS = new Set(['content', 'structuredContent', 'isError', 'resultType', '_meta']);
+
+export function readResult(result: unknown): ResultContent {
+  const own = readFields(isObject(result) ? result : { content: result });
+  if (!isObject(result) || !isEmpty(own)) return own;
+
+  // Before 2024-11-05 the result was any value, under `toolResult`.
+  const { toolResult } = result;
+  if (isObject(toolResult) && Array.isArray(toolResult.content)) {
+    const wrapped = readFields(toolResult);
+    if (!isEmpty(wrapped)) return { ...wrapped, isError: own.isError || wrapped.isError };
+  }
+  if (typeof toolResult === 'string') return { ...own, blocks: blocksOf(toolResult) };
+  const others = Object.entries(result).filter(([key, value]) => !PROTOCOL_FIELDS.has(key) && value !== null);
+  return others.length > 0 ? { ...own, blocks: blocksOf(jsonText(Object.fromEntries(others), result)) } : own;
+}
+
+/** A value from a server as JSON, with the digits that the server wrote. `parsed` is as in `exactOf`. */
+export function jsonText(value: unknown, parsed: unknown = value): string {
+  try {
+    return stringifyJson(exactOf(value, parsed));
+  } catch {
+    return '[JSON that is nested too deeply to be shown]';
+  }
+}
+
+/** Servers should repeat their structured content as text, and most do. */
+export function repeatsStructuredContent(text: string, structured: unknown): boolean {
+  // Some SDKs wrap a plain text in an object of one field.
+  const fields = typeof structured === 'object' && structured !== null ? Object.values(structured) : [structured];
+  if (fields.length === 1 && fields[0] === text) return true;
+  try {
+    const parsed = parseJson(text);
+    if (typeof structured !== 'object') return isSameJson(parsed, structured);
+    return isSameJson(wasRounded(structured) ? exactOf(parsed) : parsed, exactOf(structured));
+  } catch {
+    return false;
+  }
+}
+
+function readFields(result: JsonObject): ResultContent {
+  const { content, isError } = result;
+  // A number has no identity of its own, so its digits are found through the result.
+  const { structuredContent } = typeof result.structuredContent === 'number' ? exactOf(result) : result;
+  return { isError: isError === true || isError === 'true', blocks: blocksOf(content), structuredContent };
+}
+
+/** Faulty servers send a string, or one block, in place of the array. */
+function blocksOf(content: unknown): unknown[] {
+  return (Array.isArray(content) ? content : [content])
+    .map((block: unknown) => (typeof block === 'string' ? { type: 'text', text: block } : block))
+    .filter((block) => block !== undefined && block !== null && !isBlankText(block));
+}
+
+function isBlankText(block: unknown): boolean {
+  return isObject(block) && block.type === 'text' && typeof block.text === 'string' && block.text.trim() === '';
+}
+
+function isEmpty({ blocks, structuredContent }: ResultContent): boolean {
+  return blocks.length === 0 && (structuredContent === undefined || structuredContent === null);
+}

@@ -1,0 +1,67 @@
+/**
+ * A toolset as one vendor's models see it. The shapes add only the vendor's format.
+ *
+ * Every call gets a reply, since the APIs refuse a conversation with one missing. So whatever goes wrong becomes text
+ * that the model can act on. Only the caller's own abort is thrown.
+ */
+import { McpwireError, type CallOptions, type CallToolResult } from '../../index.ts';
+import { messageOf } from '../../jsonrpc/errors.ts';
+import type { JsonObject } from '../json.ts';
+import type { NamedTool } from '../names.ts';
+import { argumentsFor } from './arguments.ts';
+import { Definitions, type Definition } from './definition.ts';
+import { MediaBudget } from './media.ts';
+import { replyOf, type Reply } from './reply.ts';
+import type { VendorRules } from './vendors.ts';
+
+/** What this needs of a toolset. */
+export interface ToolSource {
+  list(): NamedTool[];
+  /** `argumentsFor` is called once the tool is found. */
+  call(name: string, argumentsFor: (tool: NamedTool) => JsonObject, options?: CallOptions): Promise<CallToolResult>;
+  warn(server: string, cause: string): void;
+  sendPdfs: boolean;
+}
+
+export interface ModelCall {
+  name: string;
+  /** The arguments, or their JSON as the model wrote it. */
+  input: unknown;
+}
+
+export class ModelTools {
+  readonly #source: ToolSource;
+  readonly #rules: VendorRules;
+  readonly #definitions: Definitions;
+
+  constructor(source: ToolSource, rules: VendorRules) {
+    this.#source = source;
+    this.#rules = rules;
+    this.#definitions = new Definitions(rules, (server, cause) => source.warn(server, cause));
+  }
+
+  definitions(): Definition[] {
+    return this.#definitions.of(this.#source.list());
+  }
+
+  /** Runs the calls of one turn at once, and gives their replies in the same order. */
+  async answer(calls: ModelCall[], options?: CallOptions): Promise<Reply[]> {
+    return this.replies(await Promise.all(calls.map((call) => this.run(call, options))));
+  }
+
+  async run({ name, input }: ModelCall, options?: CallOptions): Promise<CallToolResult> {
+    try {
+      return await this.#source.call(name, (tool) => argumentsFor(input, this.#definitions.converted(tool)), options);
+    } catch (error) {
+      if (options?.signal?.aborted) throw error;
+      const mayHaveRun = error instanceof McpwireError && error.outcome === 'unknown';
+      const advice = mayHaveRun ? '\nThe tool may or may not have run. Check before you call it again.' : '';
+      return { isError: true, content: [{ type: 'text', text: messageOf(error) + advice }] };
+    }
+  }
+
+  replies(results: unknown[]): Reply[] {
+    const media = new MediaBudget(this.#rules, this.#source.sendPdfs);
+    return results.map((result) => replyOf(result, media, this.#rules.maxTextLength));
+  }
+}
