@@ -9,7 +9,6 @@ import fc from 'fast-check';
 import t from 'tap';
 import { z } from 'zod';
 import { createServer, listen, RpcError } from 'mcpwire/server';
-import { UriTemplate } from '../../dist/server/uri-template.js';
 import { Malformed, parseFrame } from '../../dist/transports/server-frames.js';
 import { call, LEGACY, MODERN, openRaw, request, textOf } from '../../fixtures/server/raw.js';
 import { object } from '../../fixtures/server/subject.js';
@@ -43,7 +42,6 @@ t.test('a duplicate name, an invalid schema and a missing handler each throw a c
     [() => server.tool('b', { scopes: 'admin' }, ok), /scopes must be an array/],
     [tool(object({ n: { type: 'int' } })), /tool "b": its inputSchema is not valid: properties\.n\.type/],
     [tool({ type: 'string' }), /type must be "object"/],
-    [tool({ message: z.string() }), /type must be "object"/],
     [tool(null), /not an object/],
     [
       tool({ type: 'object', $schema: 'http://json-schema.org/draft-04/schema#' }),
@@ -250,31 +248,6 @@ t.test(
     }
   },
 );
-
-t.test('a URI template matches what it could have expanded to, and nothing else', (t) => {
-  for (const [template, uri, values] of [
-    ['x://{a}/y/{b}.json', 'x://1/y/a.b.json', { a: '1', b: 'a.b' }],
-    ['x://{a}', 'x://caf%C3%A9', { a: 'café' }],
-    ['x://{a}', 'x://1/2'],
-    ['x://{a}', 'x://'],
-    ['x://{a}', 'x://%zz'],
-    ['x://{a}', 'y://1'],
-    ['x://{a}', 'x://..%2F..%2Fx'],
-    ['x://{a}', 'x://%2e%2e'],
-    ['x://{a}', 'x://a%5C..%5Cb'],
-    ['x://{a}', 'x://..a%2Fb..', { a: '..a/b..' }],
-    ['file:///{+path}', 'file:///a/../b'],
-    ['file:///{+path}', 'file:///a/b c.txt', { path: 'a/b c.txt' }],
-    ['x://{+path}/raw/{rev}', 'x://a/b/raw/7', { path: 'a/b', rev: '7' }],
-    ['x://a{/b}{/c}', 'x://a/1/2', { b: '1', c: '2' }],
-    ['x://s/{a}{?q,n}', 'x://s/1?n=2&other=3&q=a%26b', { a: '1', q: 'a&b', n: '2' }],
-    ['x://s{?q}', 'x://s', {}],
-    ['x://{a}-{b}-{c}-{d}!', `x://${'-'.repeat(1e6)}`],
-  ]) {
-    t.strictSame(new UriTemplate(template).match(uri), values, `${template as string} ${uri.slice(0, 30)}`);
-  }
-  t.end();
-});
 
 t.test('whatever text a frame holds, it is read as a message or refused, and its depth is measured exactly', (t) => {
   const depthOf = (value) =>

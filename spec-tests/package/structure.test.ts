@@ -13,6 +13,7 @@ const sharedByTransports = (path) => /^transports\/(http\/|[^/]+$)/.test(path);
 const MAY_IMPORT = [
   ['jsonrpc/', []],
   ['wire/', []],
+  ['json-schema/', ['jsonrpc/messages.ts']],
   ['protocol/', ['jsonrpc/']],
   ['store/redis/', ['store/', 'jsonrpc/errors.ts', 'wire/']],
   ['store/', ['wire/']],
@@ -23,7 +24,7 @@ const MAY_IMPORT = [
     'client/',
     [...FOUNDATIONS, 'transports/client-link.ts', 'transports/http/auth-provider.ts', 'transports/http/agent.ts'],
   ],
-  ['server/', [...FOUNDATIONS, 'store/', 'transports/server-state.ts', 'transports/server-limits.ts']],
+  ['server/', [...FOUNDATIONS, 'store/', 'json-schema/', 'transports/server-state.ts', 'transports/server-limits.ts']],
   ['auth/', [...FOUNDATIONS, 'transports/http/']],
   ['agent/', ['index.ts', 'wire/', 'jsonrpc/']],
   ['mailbox/', ['index.ts', 'server/index.ts', 'auth/', 'store/', 'version.ts', 'jsonrpc/errors.ts', 'wire/']],

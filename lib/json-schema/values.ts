@@ -1,0 +1,66 @@
+/** JSON values as JSON Schema sees them. A member that is `undefined` is absent, as it will be on the wire. */
+import { isObject, type JsonObject } from '../jsonrpc/messages.ts';
+
+export function has(object: JsonObject, key: string): boolean {
+  return object[key] !== undefined && Object.hasOwn(object, key);
+}
+
+export function keysOf(object: JsonObject): string[] {
+  return Object.keys(object).filter((key) => object[key] !== undefined);
+}
+
+/** A text that two values share exactly if they are equal. */
+export function canonical(value: unknown): string {
+  if (Array.isArray(value)) return `[${value.map(canonical).join()}]`;
+  if (!isObject(value) || typeof value.toJSON === 'function')
+    return typeof value === 'number' || typeof value === 'bigint' ? String(value) : JSON.stringify(value ?? null);
+  const members = keysOf(value).map((key) => `${JSON.stringify(key)}:${canonical(value[key])}`);
+  return `{${members.sort().join()}}`;
+}
+
+/** Stops at the first difference, so the cost follows the smaller of the two. */
+export function isEqual(expected: unknown, value: unknown): boolean {
+  if (Array.isArray(expected))
+    return Array.isArray(value) && expected.length === value.length && expected.every((it, i) => isEqual(it, value[i]));
+  if (!isObject(expected) || !isObject(value)) return expected === value;
+  const keys = keysOf(expected);
+  return (
+    keys.every((key) => has(value, key) && isEqual(expected[key], value[key])) && keysOf(value).length === keys.length
+  );
+}
+
+/** The positions of two equal items. It sorts, since comparing each pair would let a caller stall the server. */
+export function findDuplicate(items: unknown[]): [number, number] | undefined {
+  const texts = Array.from(items, canonical);
+  const repeated = texts.toSorted().find((text, index, sorted) => text === sorted[index + 1]);
+  return repeated === undefined ? undefined : [texts.indexOf(repeated), texts.lastIndexOf(repeated)];
+}
+
+/** In characters: a surrogate pair is one. */
+export function lengthOf(text: string): number {
+  let length = 0;
+  for (let at = 0; at < text.length; at += text.codePointAt(at)! > 0xffff ? 2 : 1) length++;
+  return length;
+}
+
+/** In decimal, as the numbers were written. In binary, 19.99 is no multiple of 0.01. */
+export function isMultiple(value: number, divisor: number): boolean {
+  if (Number.isSafeInteger(value) && Number.isSafeInteger(divisor)) return value % divisor === 0;
+  if (!Number.isFinite(value)) return false;
+  const [a, b] = [decimalOf(value), decimalOf(divisor)];
+  const scaled = ({ digits, exponent }: Decimal): bigint =>
+    digits * 10n ** BigInt(exponent - Math.min(a.exponent, b.exponent));
+  return scaled(a) % scaled(b) === 0n;
+}
+
+/** digits × 10 ^ exponent */
+interface Decimal {
+  readonly digits: bigint;
+  readonly exponent: number;
+}
+
+function decimalOf(value: number): Decimal {
+  const [mantissa = '', exponent] = value.toExponential().split('e');
+  const [whole = '', fraction = ''] = mantissa.split('.');
+  return { digits: BigInt(whole + fraction), exponent: Number(exponent) - fraction.length };
+}
