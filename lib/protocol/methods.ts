@@ -12,8 +12,8 @@ export interface Method {
   readonly opening?: true;
   /** Its modern result carries `ttlMs` and `cacheScope`. */
   readonly cacheable?: true;
-  /** The parameter that `Mcp-Name` repeats. These are also the methods that may answer `input_required`. */
-  readonly named?: 'name' | 'uri';
+  /** The parameter that `Mcp-Name` repeats. With `name` or `uri`, the method may answer `input_required`. */
+  readonly named?: 'name' | 'uri' | 'taskId';
 }
 
 export const METHODS: ReadonlyMap<string, Method> = new Map<string, Method>([
@@ -32,4 +32,9 @@ export const METHODS: ReadonlyMap<string, Method> = new Map<string, Method>([
   ['prompts/list', { capability: 'prompts', repeatable: true, cacheable: true }],
   ['prompts/get', { capability: 'prompts', repeatable: true, named: 'name' }],
   ['completion/complete', { capability: 'completions', repeatable: true }],
+  ['tasks/get', { repeatable: true, named: 'taskId' }],
+  ['tasks/cancel', { repeatable: true, named: 'taskId' }],
+  ['tasks/update', { era: 'modern', repeatable: true, named: 'taskId' }],
+  ['tasks/result', { era: 'legacy', repeatable: true }],
+  ['tasks/list', { era: 'legacy', repeatable: true }],
 ]);

@@ -24,6 +24,8 @@ export interface Revision {
   readonly missingCapability: number;
   /** An error's id when the id at fault could not be read: null as in plain JSON-RPC, or left out. */
   readonly unreadId: null | undefined;
+  /** Which generation of tasks it has. */
+  readonly tasks: 'none' | 'built-in' | 'extension';
 }
 
 const V2024_11_05: Revision = {
@@ -38,6 +40,7 @@ const V2024_11_05: Revision = {
   unknownResource: -32002,
   missingCapability: -32600,
   unreadId: null,
+  tasks: 'none',
 };
 
 const V2025_03_26: Revision = {
@@ -62,6 +65,7 @@ const V2025_11_25: Revision = {
   elicitation: ['form', 'url'],
   badArguments: 'result',
   unreadId: undefined,
+  tasks: 'built-in',
 };
 
 const V2026_07_28: Revision = {
@@ -72,6 +76,7 @@ const V2026_07_28: Revision = {
   structured: 'any',
   unknownResource: -32602,
   missingCapability: -32021,
+  tasks: 'extension',
 };
 
 /** Newest first. */
