@@ -62,11 +62,11 @@ export function createHandler(served: Servable, options: HandlerOptions = {}): H
     let upgraded = false;
     await router.serve(reply, to, async () => {
       const webSockets: WebSocketServer = await upgrader;
-      connections.requireRoomForSession();
+      connections.makeRoomForStream(reply);
       response.detachSocket(socket);
       upgraded = true;
       webSockets.handleUpgrade(request, socket, head, (webSocket) => {
-        void serveWebSocket(webSocket, new SocketOutbox(socket), reply, connections, server.limits);
+        void serveWebSocket(webSocket, new SocketOutbox(socket), reply, connections, server);
       });
     });
     if (!upgraded) socket.destroySoon();
@@ -96,6 +96,10 @@ class SocketOutbox extends Outbox {
   constructor(socket: Socket) {
     super(socket);
     this.#socket = socket;
+  }
+
+  onData(listener: (chunk: Uint8Array) => void): void {
+    this.#socket.prependListener('data', listener);
   }
 
   get bytesRead(): number {

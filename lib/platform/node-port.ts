@@ -26,6 +26,9 @@ export class Turn {
   }
 }
 
+/** By connection, the responses that have been written while an earlier one was still being sent. */
+const pipelined = new WeakMap<object, Set<NodePort>>();
+
 export class NodePort implements HttpPort {
   readonly request: FrameworkRequest;
   readonly #response: ServerResponse;
@@ -124,11 +127,26 @@ export class NodePort implements HttpPort {
   }
 
   destroy(): void {
+    // A response that waits behind another has no socket of its own to destroy.
+    if (!this.#response.socket && !this.closed) this.request.socket.destroy();
     this.#response.destroy();
   }
 
   get unsent(): number {
-    return this.#response.writableLength;
+    return this.closed ? 0 : this.#response.writableLength;
+  }
+
+  get unsentBeside(): number {
+    if (this.#response.socket) return 0;
+    const { socket } = this.request;
+    const queued = pipelined.get(socket) ?? new Set();
+    pipelined.set(socket, queued.add(this));
+    let bytes = -this.unsent;
+    for (const port of queued) {
+      if (port.unsent > 0) bytes += port.unsent;
+      else queued.delete(port);
+    }
+    return bytes;
   }
 
   room(): Promise<void> | undefined {

@@ -18,6 +18,7 @@ import type { OpaqueStore, Store } from '../store/contract.ts';
 import { memoryStore } from '../store/memory.ts';
 import { readLimits, type Limits } from '../transports/server-limits.ts';
 import type { ServerState } from '../transports/server-state.ts';
+import { Usage } from '../transports/server-usage.ts';
 import { encodeUtf8 } from '../wire/bytes.ts';
 import { legacyClient, modernClient, type ClientState } from './client-state.ts';
 import { RequestContext } from './context.ts';
@@ -34,14 +35,17 @@ export interface StateOptions extends StoreOption, Partial<Limits> {
 }
 
 /** What one listener's ends are given. */
-export function serverState(served: Servable, options: StateOptions): ServerState {
+export function serverState(served: Servable, options: StateOptions, { outlivesRequests = true } = {}): ServerState {
   const service = serviceOf(served);
   const { stateKey } = options;
   if (stateKey !== undefined && (typeof stateKey !== 'string' || stateKey === '')) {
     throw new TypeError('stateKey must be a secret string that is not empty.');
   }
+  const limits = readLimits(options);
   const server: ServerState = {
-    limits: readLimits(options),
+    limits,
+    usage: new Usage(limits),
+    outlivesRequests,
     store: (options.store as Store | undefined) ?? memoryStore(),
     report: service.report,
     handleRequest: (request, incoming) => handleRequest(service, server, request, incoming),

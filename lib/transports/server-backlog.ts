@@ -1,18 +1,26 @@
 /**
- * Bounds the output that one peer has not read.
+ * Bounds the output that one peer has not read: on its connection (`maxUnsentBytes`), and as part of all that its
+ * caller makes the server hold.
  *
  * A sender that awaits `room` never gets here. Responses and change notifications wait for nobody, so that a slow
  * peer delays no other; instead that peer is disconnected. Several large results that finish together put even a fast
- * reader past the limit for a moment, so it gets a second to catch up, unless it is very far behind.
+ * reader past a limit for a moment, so it gets a second to catch up, unless it is very far behind.
  */
 import { unref, type Timer } from '../wire/timers.ts';
+import type { Hold } from './server-usage.ts';
 
-const CATCH_UP_MS = 1000;
-const VERY_FAR = 4;
+const CHECK_MS = 250;
+const CHECKS_TO_CATCH_UP = 4;
+/** How far past each limit there is no time to catch up. */
+const VERY_FAR = { onConnection: 4, forCaller: 2 };
+/** Less than this is not worth a timer. */
+const NEGLIGIBLE_BYTES = 16 * 1024;
 
 export interface Output {
   /** How much has been written and not yet sent. */
   readonly unsent: number;
+  /** How much of other responses waits on the same connection. */
+  readonly unsentBeside?: number;
   /** Disconnects the peer. */
   destroy(): void;
 }
@@ -20,34 +28,54 @@ export interface Output {
 export class Backlog {
   readonly #output: Output;
   readonly #maxBytes: number;
+  readonly #hold: Hold | undefined;
   /** The largest message since the queue was last empty, which stands for the one being written. */
   #largest = 0;
-  #deadline: Timer | undefined;
+  #timer: Timer | undefined;
+  #checksPastLimit = 0;
 
-  constructor(output: Output, maxBytes: number) {
+  constructor(output: Output, maxBytes: number, hold?: Hold) {
     this.#output = output;
     this.#maxBytes = maxBytes;
+    this.#hold = hold;
   }
 
-  /** Says whether a message may be written. If not, the peer has been disconnected. */
-  admits(message: string): boolean {
-    const { unsent } = this.#output;
-    this.#largest = unsent === 0 ? message.length : Math.max(this.#largest, message.length);
-    const behind = unsent + message.length - this.#largest;
-    if (behind <= this.#maxBytes) {
-      clearTimeout(this.#deadline);
-      this.#deadline = undefined;
-    } else if (behind <= VERY_FAR * this.#maxBytes) {
-      this.#deadline ??= unref(setTimeout(() => this.#checkAgain(), CATCH_UP_MS));
-    } else {
-      this.#output.destroy();
-      return false;
-    }
-    return true;
+  /** Call this after each write, with how much was unsent before it. It may disconnect the peer. */
+  afterWrite(unsentBefore: number): void {
+    const { unsent, unsentBeside = 0 } = this.#output;
+    this.#largest = Math.max(unsentBefore === 0 ? 0 : this.#largest, unsent - unsentBefore);
+    if (unsent + unsentBeside < NEGLIGIBLE_BYTES) return;
+    this.#timer ??= unref(setInterval(() => this.#check(), CHECK_MS));
+    const { onConnection, forCaller } = this.#fullness();
+    if (onConnection > VERY_FAR.onConnection || forCaller > VERY_FAR.forCaller) this.#disconnect();
+    else if (onConnection <= 1 && forCaller <= 1) this.#checksPastLimit = 0;
   }
 
-  #checkAgain(): void {
-    this.#deadline = undefined;
-    if (this.#output.unsent - this.#largest > this.#maxBytes) this.#output.destroy();
+  #check(): void {
+    if (this.#output.unsent === 0) return this.#stop();
+    const { onConnection, forCaller } = this.#fullness();
+    if (onConnection <= 1 && forCaller <= 1) this.#checksPastLimit = 0;
+    else if (++this.#checksPastLimit > CHECKS_TO_CATCH_UP) this.#disconnect();
+  }
+
+  /** As shares of the two limits. */
+  #fullness(): { onConnection: number; forCaller: number } {
+    const { unsent, unsentBeside = 0 } = this.#output;
+    return {
+      onConnection: (unsent + unsentBeside - this.#largest) / this.#maxBytes,
+      forCaller: this.#hold?.setOutput(unsent, this.#largest) ?? 0,
+    };
+  }
+
+  #disconnect(): void {
+    this.#stop();
+    this.#output.destroy();
+  }
+
+  #stop(): void {
+    clearInterval(this.#timer);
+    this.#timer = undefined;
+    this.#checksPastLimit = 0;
+    this.#hold?.setOutput(0);
   }
 }

@@ -16,13 +16,16 @@ import type { Stop } from '../store/contract.ts';
 import { sleep } from '../wire/timers.ts';
 import { Channel, type Duplex } from './channel.ts';
 import { batchRefused, deliverFrame, encodeResponses, Malformed, parseFrame } from './server-frames.ts';
-import type { Deliver, Frame, Responses } from './server-frames.ts';
+import type { Deliver, Responses } from './server-frames.ts';
 import type { ServerState } from './server-state.ts';
+import { Hold } from './server-usage.ts';
 
 /** A duplex that also says who sent the frame that it is delivering. */
 export interface ServerDuplex extends Duplex {
   readonly principal: Principal | undefined;
   readonly headers?: HeaderReader | undefined;
+  /** Whose account its messages are charged to. */
+  readonly callerId?: string | undefined;
 }
 
 export class ChannelSession implements Session {
@@ -47,7 +50,7 @@ export class ChannelSession implements Session {
   constructor(server: ServerState, duplex: ServerDuplex) {
     this.#server = server;
     this.#duplex = duplex;
-    this.#channel = new Channel(duplex, (text, deliver) => this.#read(parseFrame(text, server.limits), deliver));
+    this.#channel = new Channel(duplex, (text, deliver) => this.#read(text, deliver));
     this.dispatcher = new Dispatcher<Caller>({
       maxInFlight: server.limits.maxInFlight,
       onNotification: server.handleNotification,
@@ -135,10 +138,18 @@ export class ChannelSession implements Session {
     this.#watched.delete(name);
   }
 
-  #read(frame: Frame, deliver: Deliver): void {
+  #read(text: string, deliver: Deliver): void {
+    const hold = new Hold(this.#server.usage, this.#duplex.callerId);
+    const frame = parseFrame(text, this.#server.limits, hold);
+    let handled: Promise<Responses | undefined> | undefined;
     if (frame instanceof Malformed) this.refuse(frame);
     else if (Array.isArray(frame) && !findRevision(this.state.protocolVersion)?.batches) this.refuse(batchRefused());
-    else void deliverFrame(frame, deliver)?.then((responses) => responses && this.#respond(responses));
+    else handled = deliverFrame(frame, deliver);
+    if (!handled) return hold.release();
+    void handled.then((responses) => {
+      hold.release();
+      if (responses) this.#respond(responses);
+    });
   }
 
   #respond(responses: Responses): void {

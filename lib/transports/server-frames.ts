@@ -13,11 +13,12 @@ import {
   RpcError,
 } from '../jsonrpc/errors.ts';
 import { parseJson } from '../jsonrpc/exact-json.ts';
-import { faultIn, isId, isObject, type Id, type Message, type Response } from '../jsonrpc/messages.ts';
+import { faultIn, isId, isObject, isRequest, type Id, type Message, type Response } from '../jsonrpc/messages.ts';
 import type { Route } from '../jsonrpc/transport.ts';
 import { METHODS } from '../protocol/methods.ts';
 import type { Revision } from '../protocol/revisions.ts';
 import type { Limits } from './server-limits.ts';
+import { SMALL_BYTES, type Hold } from './server-usage.ts';
 
 /** What can be told of a frame that is not, or not wholly, parsed. */
 interface Outline {
@@ -25,6 +26,15 @@ interface Outline {
   isResponse: boolean;
 }
 
+interface Measures extends Outline {
+  depth: number;
+  /** Of a batch. */
+  members: number;
+  /** What its objects, arrays, keys and values will cost, beside their text. */
+  valueBytes: number;
+}
+
+/** A frame that is refused before it reaches a dispatcher. */
 export class Malformed {
   readonly error: RpcError;
   /** The request that it was meant to be. */
@@ -32,8 +42,8 @@ export class Malformed {
   /** If it was meant to answer a request of ours, an error to deliver in its place, so that nothing waits on. */
   readonly substitute: Response | undefined;
 
-  constructor(code: number, message: string, { id, isResponse }: Outline = { isResponse: false }) {
-    this.error = new RpcError(code, message);
+  constructor(error: RpcError, { id, isResponse }: Outline = { isResponse: false }) {
+    this.error = error;
     this.id = isId(id) && !isResponse ? id : undefined;
     this.substitute = isId(id) && isResponse ? errorResponse(id, this.error) : undefined;
   }
@@ -57,27 +67,57 @@ export const NO_ROUTE: Route = {
   },
 };
 
-export function parseFrame(text: string, { maxDepth, maxInFlight }: Limits): Frame {
-  // Measured before parsing, which would build every level. A short text cannot be deep.
-  const outline = text.length > 2 * maxDepth ? scan(text) : undefined;
-  if (outline && outline.depth > maxDepth) {
-    return new Malformed(INVALID_REQUEST, `The message nests deeper than ${maxDepth} levels (maxDepth).`, outline);
-  }
+/** About what a request costs beyond its message, and what each part of a message costs once parsed, in bytes. */
+const COST = { request: 2048, container: 64, key: 48, value: 8 };
+
+/** `hold` is charged with what the parsed message will cost. */
+export function parseFrame(text: string, limits: Limits, hold?: Hold): Frame {
+  // Measured before parsing, which would build every level and every value. A short text can be neither deep nor wide.
+  const outline = text.length > Math.min(2 * limits.maxDepth, 512) ? scan(text) : undefined;
+  const excess = outline && excessIn(outline, limits);
+  if (excess) return invalid(excess, outline);
+  const textBytes = outline && /[^\0-\xff]/.test(text) ? 2 * text.length : text.length;
+  const cost = COST.request + textBytes + (outline?.valueBytes ?? 0);
+  const refusal = hold?.setInput(cost);
+  if (refusal && cost > SMALL_BYTES) return new Malformed(refusal, outline);
+
   const value = tryParse(text);
-  if (value === undefined) return new Malformed(PARSE_ERROR, 'Parse error: the message is not valid JSON.');
-  if (!Array.isArray(value)) return toMessage(value);
-  if (value.length > 0 && value.length <= maxInFlight) return value.map(toBatchMember);
-  return new Malformed(INVALID_REQUEST, `A batch must hold from 1 to ${maxInFlight} messages (maxInFlight).`);
+  if (value === undefined)
+    return new Malformed(new RpcError(PARSE_ERROR, 'Parse error: the message is not valid JSON.'));
+  if (!Array.isArray(value)) {
+    const message = toMessage(value);
+    // A response or a cancellation frees what is held, so it is taken whatever its caller holds.
+    const refused = refusal && !(message instanceof Malformed) && isRequest(message);
+    return refused ? new Malformed(refusal, { id: message.id, isResponse: false }) : message;
+  }
+  if (value.length === 0 || value.length > limits.maxInFlight) return invalid(batchSize(limits));
+  return refusal ? new Malformed(refusal) : value.map(toBatchMember);
+}
+
+function excessIn({ depth, members, valueBytes }: Measures, limits: Limits): string | undefined {
+  const { maxDepth, maxInFlight, maxCallerBytes } = limits;
+  if (depth > maxDepth) return `The message nests deeper than ${maxDepth} levels (maxDepth).`;
+  if (members > maxInFlight) return batchSize(limits);
+  if (valueBytes <= maxCallerBytes) return undefined;
+  return `The message has so many values that it would take more than ${maxCallerBytes} bytes (maxCallerBytes).`;
+}
+
+function batchSize({ maxInFlight }: Limits): string {
+  return `A batch must hold from 1 to ${maxInFlight} messages (maxInFlight).`;
+}
+
+function invalid(reason: string, outline?: Outline): Malformed {
+  return new Malformed(new RpcError(INVALID_REQUEST, reason), outline);
 }
 
 /** `start` is as much of the message as was kept. */
 export function tooLarge(maxBytes: number, start = ''): Malformed {
-  return new Malformed(INVALID_REQUEST, `The message is larger than ${maxBytes} bytes (maxMessageBytes).`, scan(start));
+  return invalid(`The message is larger than ${maxBytes} bytes (maxMessageBytes).`, scan(start));
 }
 
 /** Only one revision has batches. */
 export function batchRefused(): Malformed {
-  return new Malformed(INVALID_REQUEST, 'Batches are not accepted under this protocol version.');
+  return invalid('Batches are not accepted under this protocol version.');
 }
 
 export function messagesIn(frame: Frame): Message[] {
@@ -119,28 +159,37 @@ function toMessage(value: unknown): Message | Malformed {
   if (!fault) return value as Message;
   const fields = isObject(value) ? value : {};
   const isResponse = !('method' in fields) && ('result' in fields || 'error' in fields);
-  return new Malformed(INVALID_REQUEST, `Invalid request: ${fault}.`, { id: fields.id, isResponse });
+  return invalid(`Invalid request: ${fault}.`, { id: fields.id, isResponse });
 }
 
 function toBatchMember(value: unknown): Message | Malformed {
   const member = toMessage(value);
   if (!('method' in member) || !METHODS.get(member.method)?.opening) return member;
   const id = 'id' in member ? member.id : undefined;
-  return new Malformed(INVALID_REQUEST, `${member.method} cannot be part of a batch.`, { id, isResponse: false });
+  return invalid(`${member.method} cannot be part of a batch.`, { id, isResponse: false });
 }
 
 /** A member of the outermost object that says what the message is, and its value if that could be an id. */
 const IDENTIFYING_MEMBER = /"(id|result|error)"\s*:\s*(?:(-?\d+|"(?:[^"\\]|\\.){0,1000}")\s*[,}])?/sy;
 
 /** Walks JSON text without building anything. The text may be cut short. */
-function scan(text: string): Outline & { depth: number } {
-  const outline: Outline & { depth: number } = { depth: 0, isResponse: false };
+function scan(text: string): Measures {
+  const outline: Measures = { depth: 0, members: 0, valueBytes: 0, isResponse: false };
   let depth = 0;
   for (let index = 0; index < text.length; index++) {
     const character = text[index];
-    if (character === '{' || character === '[') outline.depth = Math.max(outline.depth, ++depth);
-    else if (character === '}' || character === ']') depth--;
-    else if (character === '"') {
+    if (character === '{' || character === '[') {
+      if (depth === 0 && character === '[') outline.members = 1;
+      outline.depth = Math.max(outline.depth, ++depth);
+      outline.valueBytes += COST.container;
+    } else if (character === '}' || character === ']') {
+      depth--;
+    } else if (character === ':') {
+      outline.valueBytes += COST.key;
+    } else if (character === ',') {
+      if (depth === 1 && outline.members > 0) outline.members++;
+      outline.valueBytes += COST.value;
+    } else if (character === '"') {
       IDENTIFYING_MEMBER.lastIndex = index;
       const [, name, value] = (depth === 1 && IDENTIFYING_MEMBER.exec(text)) || [];
       if (name === 'id') outline.id = value && tryParse(value);

@@ -10,6 +10,8 @@ const ON_EVERY_TRANSPORT = {
   maxDepth: 256,
   /** Requests being answered for one peer. */
   maxInFlight: 1024,
+  /** What one caller can make the server hold: bodies on their way in, parsed messages, and unread output. */
+  maxCallerBytes: 128 * MIB,
   /** Output that one peer has not read, beyond the message being written. */
   maxUnsentBytes: 16 * MIB,
   /** Resources that one session or one listen may subscribe to. */
@@ -23,6 +25,8 @@ const ON_EVERY_TRANSPORT = {
 };
 
 const ON_A_NETWORK = {
+  /** The same as `maxCallerBytes`, for all callers together. */
+  maxTotalBytes: 256 * MIB,
   maxSessions: 20_000,
   /** Past it, that principal's own session that has been idle longest is ended. */
   maxSessionsPerPrincipal: 1000,
@@ -57,7 +61,7 @@ export function readLimits(options: Partial<Limits>): Limits {
     if (typeof value !== 'number' || !(value >= least)) {
       throw new TypeError(`${name} must be a number, ${least} or more.`);
     }
-    limits[name] = name === 'maxTotalReplayBytes' ? value : Math.min(Math.floor(value), MAX_LIMIT);
+    limits[name] = /^max(Caller|Total)/.test(name) ? value : Math.min(Math.floor(value), MAX_LIMIT);
   }
   return limits;
 }

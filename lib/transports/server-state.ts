@@ -8,10 +8,14 @@ import type { Caller } from '../protocol/caller.ts';
 import type { MirroredParameter } from '../protocol/mirrored.ts';
 import type { Store } from '../store/contract.ts';
 import type { Limits } from './server-limits.ts';
+import type { Usage } from './server-usage.ts';
 
 export interface ServerState {
   readonly store: Store;
   readonly limits: Limits;
+  readonly usage: Usage;
+  /** False for a fetch handler that keeps no sessions, whose process may end with each request. */
+  readonly outlivesRequests: boolean;
   readonly handleRequest: Handler<Caller>;
   readonly handleNotification: (notification: Notification, caller: Caller) => void;
   /** Tells the server's `onError`. Never throws. */

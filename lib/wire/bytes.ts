@@ -43,6 +43,12 @@ export function decodeBase64(text: string): Uint8Array<ArrayBuffer> {
 export class ByteCollector {
   #bytes: Uint8Array = NO_BYTES;
   #length = 0;
+  readonly #expected: number;
+
+  /** With the size that is expected, the array grows only once. */
+  constructor(expected = 0) {
+    this.#expected = expected;
+  }
 
   get length(): number {
     return this.#length;
@@ -54,7 +60,8 @@ export class ByteCollector {
     if (this.#length === 0) {
       this.#bytes = chunk;
     } else {
-      if (length > this.#bytes.length) this.#grow(Math.max(length, 2 * this.#length));
+      if (length > this.#bytes.length)
+        this.#grow(length <= this.#expected ? this.#expected : Math.max(length, 2 * this.#length));
       this.#bytes.set(chunk, this.#length);
     }
     this.#length = length;

@@ -24,7 +24,17 @@ const MAY_IMPORT = [
     'client/',
     [...FOUNDATIONS, 'transports/client-link.ts', 'transports/http/auth-provider.ts', 'transports/http/agent.ts'],
   ],
-  ['server/', [...FOUNDATIONS, 'store/', 'json-schema/', 'transports/server-state.ts', 'transports/server-limits.ts']],
+  [
+    'server/',
+    [
+      ...FOUNDATIONS,
+      'store/',
+      'json-schema/',
+      'transports/server-state.ts',
+      'transports/server-limits.ts',
+      'transports/server-usage.ts',
+    ],
+  ],
   ['auth/', [...FOUNDATIONS, 'transports/http/']],
   ['agent/', ['index.ts', 'wire/', 'jsonrpc/']],
   ['mailbox/', ['index.ts', 'server/index.ts', 'auth/', 'store/', 'version.ts', 'jsonrpc/errors.ts', 'wire/']],

@@ -15,15 +15,25 @@ import type { Reply } from './server-reply.ts';
 
 const TICK_MS = 250;
 
+/** A channel or a listen: a session that lives in this process rather than in the store. */
+export interface Stream {
+  /** Whether closing it would lose a call. */
+  readonly busy: boolean;
+  /** The server is shutting down. */
+  drain(): void;
+  close(): unknown;
+}
+
 export class Connections {
   readonly replies = new InFlightSet<Reply>();
-  /** The functions that end the listens that came by POST. A channel has its own. */
-  readonly listens = new Set<() => void>();
   /** Called on every tick. */
   readonly timers = new Set<(now: number) => void>();
   readonly tickMs: number;
   readonly #server: ServerState;
-  readonly #channels = new Set<ChannelSession>();
+  /** By the request that opened each. */
+  readonly #streams = new Map<Reply, Stream>();
+  /** By principal, the requests that opened its streams, oldest first. */
+  readonly #streamsOf = new Map<string, Set<Reply>>();
   #timersRanAt = 0;
   #closing = false;
 
@@ -45,39 +55,63 @@ export class Connections {
     if (this.#closing) throw shuttingDown();
   }
 
-  /** Channels and listens count as sessions: those that live in this process rather than in the store. */
-  requireRoomForSession(): void {
+  /** Throws if there is no room. A principal that has all the streams it may have loses its oldest idle one. */
+  makeRoomForStream({ principal }: Reply): void {
     this.requireOpen();
     const { limits } = this.#server;
-    if (this.#channels.size + this.listens.size >= limits.maxSessions) throw tooManySessions(limits);
+    const own = principal && this.#streamsOf.get(principal.id);
+    if (own && own.size >= limits.maxSessionsPerPrincipal) this.#closeOldestIdle(own);
+    if (this.#streams.size >= limits.maxSessions) throw tooManySessions(limits);
+  }
+
+  addStream(openedBy: Reply, stream: Stream): void {
+    this.#streams.set(openedBy, stream);
+    const id = openedBy.principal?.id;
+    if (id !== undefined) this.#streamsOf.set(id, (this.#streamsOf.get(id) ?? new Set<Reply>()).add(openedBy));
+  }
+
+  deleteStream(openedBy: Reply): void {
+    const id = openedBy.principal?.id;
+    if (!this.#streams.delete(openedBy) || id === undefined) return;
+    const own = this.#streamsOf.get(id);
+    if (own?.delete(openedBy) && own.size === 0) this.#streamsOf.delete(id);
   }
 
   /** Serves a channel until it ends. */
-  async serveChannel(duplex: ServerDuplex): Promise<void> {
+  async serveChannel(openedBy: Reply, duplex: ServerDuplex): Promise<void> {
     const channel = new ChannelSession(this.#server, duplex);
-    this.#channels.add(channel);
-    await channel.run().finally(() => this.#channels.delete(channel));
+    this.addStream(openedBy, channel);
+    await channel.run().finally(() => this.deleteStream(openedBy));
   }
 
   /** Refuses new requests, gives those under way `shutdownMs` to finish, and then ends everything. */
   async close(): Promise<void> {
     this.#closing = true;
-    for (const end of this.listens) end();
-    for (const channel of this.#channels) channel.drain();
+    for (const stream of this.#streams.values()) stream.drain();
     await whileBusy(() => this.#busy(), this.#server.limits.shutdownMs);
 
     for (const { handling } of this.replies.values()) {
       handling?.abort('The server shut down before the request finished.');
     }
-    const closed = Promise.all([...this.#channels].map((channel) => channel.close()));
+    const closed = Promise.all([...this.#streams.values()].map(async (stream) => stream.close()));
     await whileBusy(() => this.replies.values().some(({ port }) => port.method === 'POST' && !port.closed), TICK_MS);
     for (const reply of this.replies.values()) reply.abort();
     await closed;
   }
 
+  #closeOldestIdle(own: Set<Reply>): void {
+    for (const openedBy of own) {
+      const stream = this.#streams.get(openedBy);
+      if (stream?.busy) continue;
+      this.deleteStream(openedBy);
+      return void stream?.close();
+    }
+    throw unavailable(`This caller already has ${own.size} streams in use (maxSessionsPerPrincipal).`);
+  }
+
   #busy(): boolean {
     const working = ({ port }: Reply): boolean => port.method === 'POST' || (!port.closed && port.unsent > 0);
-    return this.replies.values().some(working) || [...this.#channels].some(({ busy }) => busy);
+    return this.replies.values().some(working) || [...this.#streams.values()].some(({ busy }) => busy);
   }
 }
 

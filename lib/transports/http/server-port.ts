@@ -33,6 +33,8 @@ export interface HttpPort {
   destroy(): void;
   /** How much has been written and not yet sent. */
   readonly unsent: number;
+  /** How much of other responses waits on the same connection, if the client has pipelined its requests. */
+  readonly unsentBeside?: number;
   /** Undefined while there is room to write. Otherwise resolves when there is, or when the exchange closes. */
   room(): Promise<void> | undefined;
   /** Whether all has been sent, or the client has gone. */

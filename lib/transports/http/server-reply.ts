@@ -14,6 +14,7 @@ import { formatMessage, KEEP_ALIVE } from '../../wire/sse-writer.ts';
 import { Backlog } from '../server-backlog.ts';
 import { encodeResponses, type Responses } from '../server-frames.ts';
 import type { ServerState } from '../server-state.ts';
+import { Hold } from '../server-usage.ts';
 import type { HttpPort, ResponseHeaders } from './server-port.ts';
 
 /** Thrown to refuse a request with an HTTP status. The body is a JSON-RPC error. */
@@ -56,9 +57,11 @@ export class Reply implements HeaderReader {
   /** The 403 that stands for the error "insufficient scope", if the token lacks a scope that the request may need. */
   challenge: HttpError | undefined;
   handling: Handling | undefined;
+  tickedAt = performance.now();
   readonly #server: ServerState;
-  #lastOutputAt = performance.now();
+  #lastOutputAt = this.tickedAt;
   #stream: Backlog | undefined;
+  #hold: Hold | undefined;
   #ended = false;
   #closed: Promise<void> | undefined;
   #resolveClosed: (() => void) | undefined;
@@ -74,6 +77,16 @@ export class Reply implements HeaderReader {
 
   has(name: string): boolean {
     return this.get(name) !== null;
+  }
+
+  /** The principal or, with no tokens, the address. */
+  get callerId(): string | undefined {
+    return this.principal?.id ?? this.port.peer;
+  }
+
+  /** What this request holds of its caller's account. */
+  get hold(): Hold {
+    return (this.#hold ??= new Hold(this.#server.usage, this.callerId));
   }
 
   get writable(): boolean {
@@ -98,6 +111,7 @@ export class Reply implements HeaderReader {
     if (!this.writable) return;
     this.#ended = true;
     this.port.respond(status, { ...(json !== undefined && JSON_HEADERS), ...headers, ...this.corsHeaders }, json);
+    if (this.port.unsent > 0) this.#newBacklog().afterWrite(0);
   }
 
   /** Sends JSON-RPC responses as plain JSON. */
@@ -130,12 +144,14 @@ export class Reply implements HeaderReader {
   write(text: string): void {
     if (!this.writable) return;
     if (!this.#stream) {
-      this.#stream = new Backlog(this.port, this.#server.limits.maxUnsentBytes);
+      this.#stream = this.#newBacklog();
       this.port.writeHead(200, { ...STREAM_HEADERS, ...this.corsHeaders });
     }
     this.#lastOutputAt = performance.now();
+    const { unsent } = this.port;
     // An empty write would not send the head.
-    if (this.#stream.admits(text)) this.port.write(text || KEEP_ALIVE);
+    this.port.write(text || KEEP_ALIVE);
+    this.#stream.afterWrite(unsent);
   }
 
   room(): Promise<void> | undefined {
@@ -156,7 +172,13 @@ export class Reply implements HeaderReader {
     else this.port.destroy();
   }
 
+  /** Gives back what the request held. */
+  release(): void {
+    this.#hold?.release();
+  }
+
   tick(now: number): void {
+    this.tickedAt = now;
     if (this.principal?.revoked?.aborted) {
       this.abort();
       this.handling?.abort(TOKEN_ENDED);
@@ -172,5 +194,9 @@ export class Reply implements HeaderReader {
     } else if (silentMs >= this.#server.limits.keepAliveMs) {
       this.write(KEEP_ALIVE);
     }
+  }
+
+  #newBacklog(): Backlog {
+    return new Backlog(this.port, this.#server.limits.maxUnsentBytes, this.hold);
   }
 }

@@ -1,13 +1,14 @@
 /** Reading an HTTP request, for both HTTP transports: its `Accept` and version headers, its body, and its scopes. */
 import { Incoming, runHandler } from '../../jsonrpc/dispatcher.ts';
 import { isRequest, type Message, type Response } from '../../jsonrpc/messages.ts';
-import { isInsufficientScope } from '../../protocol/refusals.ts';
+import { isInsufficientScope, unavailable } from '../../protocol/refusals.ts';
 import { findRevision, HEADERLESS_REVISION, type Revision } from '../../protocol/revisions.ts';
 import { ByteCollector, decodeUtf8, encodeUtf8 } from '../../wire/bytes.ts';
 import { JSON_TYPE, mediaType } from '../../wire/header-values.ts';
 import { NO_ROUTE, tooLarge } from '../server-frames.ts';
 import type { Limits } from '../server-limits.ts';
 import type { ServerState } from '../server-state.ts';
+import { SMALL_BYTES } from '../server-usage.ts';
 import type { HttpPort } from './server-port.ts';
 import { HttpError, type Reply } from './server-reply.ts';
 
@@ -37,29 +38,45 @@ export function revisionInHeader(port: HttpPort): Revision | undefined {
   return findRevision(protocolVersionHeader(port));
 }
 
-/** Refuses a body as soon as it is known to be too large. */
-export async function readBody(port: HttpPort, { maxMessageBytes }: Limits): Promise<string> {
+/** Refuses a body as soon as it is known to be past a limit. */
+export async function readBody(reply: Reply, { maxMessageBytes, maxInFlight }: Limits): Promise<string> {
+  const { port, hold } = reply;
   const type = mediaType(port.header('content-type'));
   if (type !== JSON_TYPE && type !== '') throw new HttpError(415, `Content-Type must be ${JSON_TYPE}.`);
-  const body = new ByteCollector();
-  function checkSize(bytes: number): void {
-    if (bytes > maxMessageBytes) throw new HttpError(413, tooLarge(maxMessageBytes).error);
-  }
-  function take(chunk: Uint8Array): void {
-    checkSize(body.length + chunk.length);
-    body.add(chunk);
+  const text = port.bodyText();
+  if (text === undefined && (port.header('content-encoding') ?? 'identity') !== 'identity') {
+    throw new HttpError(415, 'The body must not be compressed.', { 'accept-encoding': 'identity' });
   }
 
-  const text = port.bodyText();
-  if (text !== undefined) {
-    take(encodeUtf8(text));
-  } else if ((port.header('content-encoding') ?? 'identity') !== 'identity') {
-    throw new HttpError(415, 'The body must not be compressed.', { 'accept-encoding': 'identity' });
-  } else {
-    checkSize(Number(port.header('content-length')));
-    await port.readBody(take);
+  const declared = (text === undefined && Number(port.header('content-length'))) || 0;
+  let reserved = 0;
+  function reserve(bytes: number): void {
+    if (bytes > maxMessageBytes) throw new HttpError(413, tooLarge(maxMessageBytes).error);
+    if (bytes <= reserved) return;
+    const refusal = hold.setInput(bytes);
+    if (refusal) throw refusal;
+    // A large body may take long to arrive, and meanwhile counts as a request in flight.
+    if (reserved <= SMALL_BYTES && bytes > SMALL_BYTES && !hold.addRequest()) {
+      throw unavailable(`More than ${maxInFlight} requests are in flight (maxInFlight).`);
+    }
+    reserved = bytes;
   }
-  return decodeUtf8(body.take());
+
+  const body = new ByteCollector(declared);
+  function take(chunk: Uint8Array): void {
+    // A small body that comes whole is judged once it is parsed, since it may be a cancellation.
+    if (chunk.length !== declared || declared > SMALL_BYTES) reserve(body.length + chunk.length);
+    body.add(chunk);
+  }
+  if (declared > Math.min(SMALL_BYTES, maxMessageBytes)) reserve(declared);
+  try {
+    if (text === undefined) await port.readBody(take);
+    else take(encodeUtf8(text));
+    return decodeUtf8(body.take());
+  } finally {
+    body.take();
+    if (reserved > SMALL_BYTES) hold.removeRequest();
+  }
 }
 
 /**

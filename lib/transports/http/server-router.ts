@@ -74,11 +74,15 @@ export class Router {
       if (this.#bearer) await this.#bearer.authenticate(reply, target);
       if (upgrade) return await upgrade();
       await this.#ends[target.name].serve(reply, (messages) => this.#admit(reply, target, messages));
-      if (!reply.port.closed) await reply.closed;
     } catch (error) {
       reply.refuse(error);
     } finally {
+      if (!upgrade && !reply.port.closed) {
+        reply.hold.setInput(0);
+        await reply.closed;
+      }
       this.connections.replies.delete(reply);
+      reply.release();
     }
   }
 

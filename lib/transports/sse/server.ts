@@ -65,6 +65,7 @@ export class SseEnd {
 
     const duplex = {
       principal: reply.principal,
+      callerId: reply.callerId,
       headers: reply as HeaderReader,
       run: (onFrame: (frame: string) => void) => {
         this.#streams.set(topic, ({ frame, principal, headers, response }) => {
@@ -80,11 +81,11 @@ export class SseEnd {
         reply.write(formatMessage(frame));
       },
       room: () => reply.room(),
-      close: async () => reply.end(),
+      close: async () => reply.abort(),
     };
     try {
-      this.#connections.requireRoomForSession();
-      await this.#connections.serveChannel(duplex);
+      this.#connections.makeRoomForStream(reply);
+      await this.#connections.serveChannel(reply, duplex);
     } finally {
       this.#streams.delete(topic);
       unsubscribe();
@@ -101,8 +102,8 @@ export class SseEnd {
     const topic = topicOf(sessionId, principal);
     const headers = Object.fromEntries(port.headerNames().map((name) => [name, port.header(name)]));
 
-    const text = await readBody(port, limits);
-    const frame = parseFrame(text, limits);
+    const text = await readBody(reply, limits);
+    const frame = parseFrame(text, limits, reply.hold);
     if (frame instanceof Malformed) {
       if (frame.substitute) await this.#deliver(topic, { frame: JSON.stringify(frame.substitute), principal, headers });
       return reply.respond(frame.response(revisionInHeader(port) ?? HEADERLESS_REVISION), 400);
@@ -111,6 +112,8 @@ export class SseEnd {
     admit(messagesIn(frame));
     const handled = reply.challenge && (await challengeAhead(this.#server, reply, messagesIn(frame)));
     const response = handled && !Array.isArray(frame) ? encodeResponses(handled, report) : undefined;
+    // From here on, the channel holds the message.
+    reply.hold.setInput(0);
     await this.#deliver(topic, { frame: text, principal, headers, response });
     reply.send(202);
   }

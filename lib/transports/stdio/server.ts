@@ -62,9 +62,11 @@ export async function serveStandardStreams(server: ServerState, principal: Princ
       return ended;
     },
     send(frame) {
-      if (!open || !backlog.admits(frame)) return;
+      if (!open) return;
+      const { unsent } = output;
       outbox.join();
       write(`${frame}\n`);
+      backlog.afterWrite(unsent);
     },
     room: () => (open ? outbox.room() : undefined),
     close: async () => end(),

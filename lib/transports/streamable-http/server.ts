@@ -47,8 +47,6 @@ export class StreamableHttpEnd {
   readonly #server: ServerState;
   readonly #connections: Connections;
   readonly #sessions: Sessions | undefined;
-  /** Of requests with no session, by principal or, failing that, by address. */
-  readonly #inFlight = new Map<string | undefined, number>();
 
   constructor(server: ServerState, connections: Connections, keepsSessions: boolean) {
     this.#server = server;
@@ -81,7 +79,7 @@ export class StreamableHttpEnd {
       throw new HttpError(406, `Accept must allow both ${JSON_TYPE} and ${SSE_TYPE}.`);
     }
 
-    const frame = parseFrame(await readBody(port, limits), limits);
+    const frame = parseFrame(await readBody(reply, limits), limits, reply.hold);
     const named = revisionInHeader(port);
     if (frame instanceof Malformed) {
       if (frame.substitute) await this.#sessions?.forward(reply, frame.substitute);
@@ -109,18 +107,13 @@ export class StreamableHttpEnd {
     const refusal = headerFault(reply.port, message, this.#server.mirroredBy(message));
     if (!refusal) admit([message]);
     const post = new StatelessPost(reply, this.#server);
-    const { listens } = this.#connections;
+    const listens = message.method === 'subscriptions/listen' && !refusal ? new Set<() => void>() : undefined;
     const caller = { route: post, principal: reply.principal, headers: reply, listens, refusal };
     const incoming = (post.incoming = new CancelledByClosing(caller, reply));
 
-    let response: Response | undefined;
-    if (message.method === 'subscriptions/listen' && !refusal) {
-      // A listen lives as long as a session, and is counted as one.
-      this.#connections.requireRoomForSession();
-      response = await runHandler(this.#server.handleRequest, message, incoming);
-    } else {
-      response = await this.#handle(reply, message, incoming);
-    }
+    const response = await (listens
+      ? this.#listen(reply, message, incoming, listens)
+      : this.#handle(reply, message, incoming));
     incoming.finished = true;
     const status = response && 'error' in response ? MODERN_STATUS.get(response.error.code) : 200;
     reply.finish(response, refusal ? 400 : status);
@@ -141,16 +134,26 @@ export class StreamableHttpEnd {
     else reply.send(202);
   }
 
-  async #handle(reply: Reply, request: Request, incoming: Incoming<Caller>): Promise<Response | undefined> {
-    const { maxInFlight } = this.#server.limits;
-    const peer = reply.principal?.id ?? reply.port.peer;
-    const others = this.#inFlight.get(peer) ?? 0;
-    if (others >= maxInFlight) return tooManyInFlight(request.id, maxInFlight);
-    this.#inFlight.set(peer, others + 1);
+  /** With no session, `maxInFlight` counts the requests of a principal or, with no tokens, of an address. */
+  async #handle({ hold }: Reply, request: Request, incoming: Incoming<Caller>): Promise<Response | undefined> {
+    if (!hold.addRequest()) return tooManyInFlight(request.id, this.#server.limits.maxInFlight);
     const response = await runHandler(this.#server.handleRequest, request, incoming);
-    const left = (this.#inFlight.get(peer) ?? 1) - 1;
-    if (left === 0) this.#inFlight.delete(peer);
-    else this.#inFlight.set(peer, left);
+    hold.removeRequest();
+    return response;
+  }
+
+  /** A listen lives as long as a session, and is counted as one. */
+  async #listen(
+    reply: Reply,
+    request: Request,
+    incoming: Incoming<Caller>,
+    listens: Set<() => void>,
+  ): Promise<Response | undefined> {
+    const end = (): void => listens.forEach((endListen) => endListen());
+    this.#connections.makeRoomForStream(reply);
+    this.#connections.addStream(reply, { busy: false, drain: end, close: end });
+    const response = await runHandler(this.#server.handleRequest, request, incoming);
+    this.#connections.deleteStream(reply);
     return response;
   }
 }

@@ -14,10 +14,14 @@ import type { Connections } from '../http/server-connections.ts';
 import type { Reply } from '../http/server-reply.ts';
 import { Backlog } from '../server-backlog.ts';
 import type { Limits } from '../server-limits.ts';
+import type { ServerState } from '../server-state.ts';
+import { Hold, SMALL_BYTES } from '../server-usage.ts';
 
 const SUBPROTOCOL = 'mcp';
 const GOING_AWAY = 1001;
 const POLICY_VIOLATION = 1008;
+const TRY_AGAIN_LATER = 1013;
+const CONTROL_FRAME_HEADER_BYTES = 6;
 const CLOSE_TIMEOUT_MS = 500;
 /** A peer from which nothing has come for this many pings is gone. */
 const MAX_UNANSWERED_PINGS = 4;
@@ -25,6 +29,8 @@ const MAX_UNANSWERED_PINGS = 4;
 /** The connection under a WebSocket. */
 export interface UpgradedSocket {
   readonly bytesRead: number;
+  /** The listener is called for each chunk, before ws reads it. */
+  onData(listener: (chunk: Uint8Array) => void): void;
   /** Joins the writes of one tick. */
   join(): void;
   room(): Promise<void> | undefined;
@@ -47,16 +53,17 @@ export async function serveWebSocket(
   socket: UpgradedSocket,
   upgrade: Reply,
   connections: Connections,
-  limits: Limits,
+  { limits, usage }: ServerState,
 ): Promise<void> {
-  const { principal } = upgrade;
+  const { principal, callerId } = upgrade;
+  const hold = new Hold(usage, callerId);
   const output = {
     get unsent() {
       return webSocket.bufferedAmount;
     },
     destroy: () => webSocket.terminate(),
   };
-  const backlog = new Backlog(output, limits.maxUnsentBytes);
+  const backlog = new Backlog(output, limits.maxUnsentBytes, hold);
   const closed = new Promise<void>((resolve) => webSocket.once('close', () => resolve()));
   // ws has already closed the socket with the right code, such as 1009 for a message past the limit.
   webSocket.on('error', () => {});
@@ -70,18 +77,22 @@ export async function serveWebSocket(
     if (usable()) ping(now);
   }
 
+  chargePartialMessages(webSocket, socket, hold);
   connections.timers.add(tick);
-  await connections.serveChannel({
+  await connections.serveChannel(upgrade, {
     principal,
+    callerId,
     headers: upgrade,
     run(onFrame) {
       webSocket.on('message', (data: { toString(): string }) => usable() && onFrame(data.toString()));
       return closed;
     },
     send(frame) {
-      if (!usable() || !backlog.admits(frame)) return;
+      if (!usable()) return;
+      const { unsent } = output;
       socket.join();
       webSocket.send(frame);
+      backlog.afterWrite(unsent);
     },
     room: () => socket.room(),
     close() {
@@ -90,6 +101,22 @@ export async function serveWebSocket(
     },
   });
   connections.timers.delete(tick);
+  hold.release();
+}
+
+/** ws holds a message until it is whole. Part of one cannot be refused alone, so past a limit the socket closes. */
+function chargePartialMessages(webSocket: WebSocket, socket: UpgradedSocket, hold: Hold): void {
+  let held = 0;
+  socket.onData(({ length }) => {
+    // What came before is charged, since this chunk may hold only whole messages.
+    const refusal = hold.setInput(held);
+    if (refusal && held > SMALL_BYTES) webSocket.close(TRY_AGAIN_LATER, refusal.message);
+    held += length;
+  });
+  webSocket.on('message', () => hold.setInput((held = 0)));
+  const discount = ({ length }: Uint8Array): void =>
+    void (held = Math.max(0, held - length - CONTROL_FRAME_HEADER_BYTES));
+  webSocket.on('ping', discount).on('pong', discount);
 }
 
 /** Any byte counts as a sign of life, since a pong has to wait behind a long message. */

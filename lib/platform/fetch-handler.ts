@@ -1,0 +1,88 @@
+/**
+ * `createFetchHandler`: the router on `Request` and `Response`.
+ *
+ * Workers set the rules here. Nothing may start at module scope, so the server starts with its first request. A timer
+ * lives only as long as the request that made it, and one request may not write to another's stream, so each request
+ * has a clock of its own.
+ */
+import { serverState, type StateOptions } from '../server/dispatch.ts';
+import type { Servable } from '../server/service.ts';
+import { METADATA_PATH, type PrincipalOption } from '../transports/http/server-bearer.ts';
+import { Reply } from '../transports/http/server-reply.ts';
+import { Router, type RouterOptions, type Target } from '../transports/http/server-router.ts';
+import { unref } from '../wire/timers.ts';
+import { FetchPort, type ConnectionInfo } from './fetch-port.ts';
+
+export interface FetchHandlerOptions extends StateOptions, RouterOptions, PrincipalOption<Request> {}
+
+export interface FetchHandler {
+  fetch(this: void, request: Request): Promise<Response>;
+  /** Refuses new work, gives calls `shutdownMs` to finish, then ends every stream. */
+  close(this: void): Promise<void>;
+}
+
+/** What a Worker is given as its third argument. */
+interface WorkerContext {
+  waitUntil?(work: Promise<unknown>): void;
+}
+
+/** Bun closes a connection that has been quiet for ten seconds. */
+const KEEP_ALIVE_MS = 5000;
+const STOPPED_MS = 60_000;
+
+export function createFetchHandler(served: Servable, options: FetchHandlerOptions = {}): FetchHandler {
+  const { stateless = options.store === undefined, keepAliveMs = KEEP_ALIVE_MS } = options;
+  const server = serverState(served, { ...options, keepAliveMs }, { outlivesRequests: !stateless });
+  const router = new Router(server, { ...options, stateless });
+  const { connections } = router;
+  // With a shared store, changes must be published before the first request too.
+  let stop = options.store && server.start();
+  let closed: Promise<void> | undefined;
+
+  // A Worker that is not given its context may be stopped in the middle of a request, which then never gives back
+  // what it holds. Its clock stops too, and that shows it.
+  connections.timers.add((now) => {
+    for (const reply of connections.replies.values()) {
+      if (now - reply.tickedAt < STOPPED_MS) continue;
+      connections.replies.delete(reply);
+      connections.deleteStream(reply);
+      reply.release();
+    }
+  });
+
+  /** The host has done the routing, so any path is the endpoint. */
+  function targetOf(url: string): Target | undefined {
+    const [path = ''] = url.split('?', 1);
+    const target = options.prefix !== undefined || path.includes(METADATA_PATH) ? router.targetOf(url) : anyPath(path);
+    return stateless && target?.name === 'sse' ? { ...target, name: 'mcp', path } : target;
+  }
+
+  async function serve(port: FetchPort): Promise<void> {
+    const reply = new Reply(port, server);
+    connections.tick([]);
+    const clock = unref(setInterval(() => connections.tick([reply]), connections.tickMs));
+    await router.serve(reply, targetOf(port.url));
+    clearInterval(clock);
+  }
+
+  function fetch(request: Request, info?: ConnectionInfo, context?: WorkerContext): Promise<Response> {
+    if (!closed) stop ??= server.start();
+    return new Promise((resolve) => {
+      const served = serve(new FetchPort(request, info, resolve));
+      context?.waitUntil?.(served);
+    });
+  }
+
+  async function close(): Promise<void> {
+    await router.close();
+    await stop?.();
+  }
+  return { fetch, close: () => (closed ??= close()) };
+}
+
+function anyPath(path: string): Target {
+  const trimmed = path.replace(/\/$/, '');
+  const name = trimmed.endsWith('/sse') ? 'sse' : 'mcp';
+  if (trimmed.endsWith(`/${name}`)) return { prefix: trimmed.slice(0, -4), name, metadata: false };
+  return { prefix: trimmed, name, path: trimmed, metadata: false };
+}

@@ -1,0 +1,11 @@
+/** `#platform/server` where there are no sockets and no processes: Workers, and other edge runtimes. */
+import { McpwireError } from '../jsonrpc/errors.ts';
+import type * as node from './node-server.ts';
+
+function unsupported(name: string, needs: string): never {
+  throw new McpwireError('UNSUPPORTED', `${name} needs ${needs}, which this runtime lacks. Use createFetchHandler.`);
+}
+
+export const createHandler: typeof node.createHandler = () => unsupported('createHandler', 'node:http');
+export const listen: typeof node.listen = async () => unsupported('listen', 'a socket to listen on');
+export const serveStdio: typeof node.serveStdio = async () => unsupported('serveStdio', 'stdin and stdout');
