@@ -16,7 +16,7 @@ export type {
   Target,
   Warning,
 } from './client/options.ts';
-export type { TlsOptions } from './transports/http/agent.ts';
+export type { TlsOptions } from './transports/http/send.ts';
 export type { AuthProvider } from './transports/http/auth-provider.ts';
 export type { WireEvent } from './wire/events.ts';
 

@@ -3,8 +3,8 @@
  * headers, and are bounded in time and size. They are rare, so each has a socket of its own and leaves none open.
  */
 import { McpwireError } from '../jsonrpc/errors.ts';
-import { createAgent, describeNetworkError, type TlsOptions } from '../transports/http/agent.ts';
-import { send, type Head } from '../transports/http/send.ts';
+import { createAgent, describeNetworkError, send } from '../platform/node-http.ts';
+import type { Head, TlsOptions } from '../transports/http/send.ts';
 import { MCPWIRE } from '../version.ts';
 import { firstValue } from '../wire/header-values.ts';
 import { unavailable } from './failure.ts';
@@ -63,7 +63,7 @@ async function exchange(
     return await new Promise((resolve, reject) => {
       const name = `${method} ${endpointOf(url)}`;
       const fail = (cause: string): void => reject(unavailable(`Authorization needs ${name}, which ${cause}.`));
-      const chunks: Buffer[] = [];
+      const chunks: Uint8Array[] = [];
       let head: Head;
       let size = 0;
 

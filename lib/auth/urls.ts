@@ -1,5 +1,5 @@
 /** The rules on URLs: which resource a server may claim to be, and where a URL that a server named may lead. */
-import { isLoopback } from '../transports/http/agent.ts';
+import { isLoopback } from '../transports/http/send.ts';
 import { quote, unauthorized } from './failure.ts';
 
 /** A URL without its query, fragment and user, any of which may be a secret. A WebSocket's is that of its upgrade. */

@@ -1,6 +1,6 @@
 /** What a caller may say about a run. */
 import type { TransportName } from '../client/detect.ts';
-import type { TlsOptions } from '../transports/http/agent.ts';
+import type { TlsOptions } from '../transports/http/send.ts';
 import type { WireEvent } from '../wire/events.ts';
 import type { Revision } from './revisions.ts';
 

@@ -1,18 +1,23 @@
 /**
- * The ways to reach a target, in the order to try them. This is the only part of the client that imports transports,
- * and it loads each on first use.
+ * The ways to reach a target, in the order to try them. This is the only part of the client that makes transports.
+ *
+ *   a command, a function, a ws(s) URL    that transport alone
+ *   an http(s) URL                        Streamable HTTP, then HTTP+SSE; the other way round if its path ends in /sse
+ *   an http(s) URL with no path           the same, and then both again at /mcp and at /sse
  */
+import { createSender, DEFAULT_HEADERS, socketFactory, stdioClient } from '#platform/client';
 import { McpwireError } from '../jsonrpc/errors.ts';
 import { isObject } from '../jsonrpc/messages.ts';
-import type { Transport } from '../jsonrpc/transport.ts';
-import type { Access } from '../transports/http/client-access.ts';
-import type { Link } from '../transports/client-link.ts';
+import type { ClientTransport } from '../transports/client-end.ts';
+import { Credentials } from '../transports/http/credentials.ts';
+import { HttpClient, type HttpOwner } from '../transports/http/exchange.ts';
+import { sseClient } from '../transports/sse/client.ts';
 import type { Command } from '../transports/stdio/process.ts';
-import { MCPWIRE } from '../version.ts';
-import { describeCommand, describeUrl } from '../wire/redaction.ts';
-import type { Context } from './context.ts';
+import { StreamableHttpClient } from '../transports/streamable-http/client.ts';
+import { webSocketClient } from '../transports/websocket/client.ts';
+import { describeCommand, describeUrl, type Secrets } from '../wire/redaction.ts';
 import { parseTarget, type TransportName } from './detect.ts';
-import type { ServerEntry, Target } from './options.ts';
+import type { ServerEntry, Settings, Target } from './options.ts';
 
 type NetworkTransport = Exclude<TransportName, 'stdio'>;
 
@@ -20,17 +25,18 @@ export interface Candidate {
   readonly transport: TransportName | 'custom';
   /** The URL or the command, as errors may show it. */
   readonly label: string;
-  /** The same again, but waiting longer for a stream that was silent. */
+  /** The same again, but it waits longer for the `endpoint` event. It is tried last, and used to reconnect. */
   readonly patient?: Candidate;
-  open(link: Link): Transport | Promise<Transport>;
+  /** The transport has no heartbeat of its own. */
+  readonly needsPing?: boolean;
+  open(owner: HttpOwner): ClientTransport | Promise<ClientTransport>;
 }
 
-/** A silent stream may be a Streamable HTTP server's, or a slow start. */
-const FIRST_PATIENCE_MS = 3000;
-const SECOND_PATIENCE_MS = 15_000;
+type Address = { command: Command } | { url: URL; first: NetworkTransport; headers?: Record<string, string> };
 
-/** Firewalls in front of hosted servers refuse a request that has none. */
-const USER_AGENT = { 'user-agent': `${MCPWIRE.name}/${MCPWIRE.version}` };
+/** A stream with no `endpoint` event may be a Streamable HTTP server's GET stream, or its server may be slow to start. */
+const FIRST_ENDPOINT_WAIT_MS = 3000;
+const SECOND_ENDPOINT_WAIT_MS = 15_000;
 
 const ENTRY_TYPES = new Map<string, TransportName>([
   ['stdio', 'stdio'],
@@ -41,111 +47,113 @@ const ENTRY_TYPES = new Map<string, TransportName>([
   ['websocket', 'websocket'],
 ]);
 
-export async function candidatesFor(target: Target, context: Context): Promise<Candidate[]> {
+/** Adds the target's credentials to `secrets`. `closed` aborts when the client closes. */
+export function candidatesFor(target: Target, settings: Settings, secrets: Secrets, closed: AbortSignal): Candidate[] {
   if (typeof target === 'function')
     return [{ transport: 'custom', label: 'the custom transport', open: () => target() }];
-  if (typeof target !== 'string' && !(target instanceof URL)) return forEntry(target, context);
-  const parsed = parseTarget(String(target));
-  return parsed.transport === 'stdio' ? forCommand(parsed, context) : forUrl(parsed.url, parsed.transport, {}, context);
+  const address = typeof target === 'string' || target instanceof URL ? readString(String(target)) : readEntry(target);
+  if ('command' in address) return [commandCandidate(address.command, settings, secrets)];
+
+  const { auth, headers, tls } = settings;
+  secrets.addUrl(address.url);
+  // Each URL has its own, because a token is for one endpoint.
+  const credentialsFor = (url: URL): Credentials =>
+    new Credentials({
+      url,
+      headers: [DEFAULT_HEADERS, address.headers, typeof headers === 'object' ? headers : undefined],
+      headersFunction: typeof headers === 'function' ? headers : undefined,
+      auth: typeof auth === 'object' ? auth.authorizer({ url, tls, signal: closed }) : auth,
+      secrets,
+    });
+  return urlCandidates(address.url, address.first, settings, credentialsFor);
 }
 
-function forEntry(entry: ServerEntry, context: Context): Candidate[] | Promise<Candidate[]> {
-  const invalid = (why: string): McpwireError => new McpwireError('INVALID_TARGET', why);
+function readString(target: string): Address {
+  const parsed = parseTarget(target);
+  return parsed.transport === 'stdio' ? { command: parsed } : { url: parsed.url, first: parsed.transport };
+}
+
+function readEntry(entry: ServerEntry): Address {
   if (!isObject(entry)) throw invalid('The target must be a string, a URL, an entry or a function.');
   if ('command' in entry && typeof entry.command === 'string' && entry.command !== '') {
     if (entry.args !== undefined && !Array.isArray(entry.args)) throw invalid('An entry\'s "args" must be an array.');
-    return forCommand({ ...entry, args: entry.args?.map(String) ?? [] }, context);
+    return { command: { ...entry, args: entry.args?.map(String) ?? [] } };
   }
   if (!('url' in entry)) throw invalid('An entry needs a "command" or a "url".');
   const parsed = parseTarget(String(entry.url));
-  if (parsed.transport === 'stdio')
+  if (parsed.transport === 'stdio') {
     throw invalid('An entry\'s "url" must start with http://, https://, ws:// or wss://.');
+  }
   const typed =
     entry.type === undefined ? parsed.transport : ENTRY_TYPES.get(entry.type.toLowerCase().replace(/[-_]/g, ''));
   if (!typed || typed === 'stdio') throw invalid('The "type" of an entry with a "url" must be http, sse or ws.');
-  return forUrl(parsed.url, parsed.transport === 'websocket' ? 'websocket' : typed, entry.headers ?? {}, context);
+  return { url: parsed.url, first: parsed.transport === 'websocket' ? 'websocket' : typed, headers: entry.headers };
 }
 
-function forCommand(given: Command, { settings, secrets }: Context): Candidate[] {
+function commandCandidate(given: Command, settings: Settings, secrets: Secrets): Candidate {
   const { transport = 'stdio' } = settings;
-  if (transport !== 'stdio') throw new McpwireError('INVALID_TARGET', `The ${transport} transport needs a URL.`);
+  if (transport !== 'stdio') throw invalid(`The ${transport} transport needs a URL.`);
   const command = { ...given, env: { ...given.env, ...settings.env }, cwd: settings.cwd ?? given.cwd };
   secrets.addCommand([command.command, ...command.args].slice(command.command.includes('=') ? 0 : 1), command.env);
-  const open = async (link: Link): Promise<Transport> =>
-    (await import('../transports/stdio/client.ts')).stdioClient(command, link);
-  return [{ transport, label: describeCommand(command.command, command.args), open }];
+  const label = describeCommand(command.command, command.args);
+  return { transport, label, open: (owner) => stdioClient(command, owner) };
 }
 
-async function forUrl(
+function urlCandidates(
   url: URL,
   first: NetworkTransport,
-  headers: Record<string, string>,
-  context: Context,
-): Promise<Candidate[]> {
-  const { settings, secrets, clock, lifetime } = context;
+  settings: Settings,
+  credentialsFor: (url: URL) => Credentials,
+): Candidate[] {
   const pinned = settings.transport;
   if (pinned !== undefined && !['streamable-http', 'sse', 'websocket'].includes(pinned)) {
-    throw new McpwireError('INVALID_TARGET', 'For a URL the transport is streamable-http, sse or websocket.');
+    throw invalid('For a URL the transport is streamable-http, sse or websocket.');
   }
-  secrets.addUrl(url);
-  const { Access, plainHeaders } = await import('../transports/http/client-access.ts');
-  // Each URL has its own, because a token is for one endpoint.
-  const accessTo = (url: URL): Access =>
-    new Access({
-      url,
-      headers: {
-        ...USER_AGENT,
-        ...plainHeaders(headers),
-        ...(typeof settings.headers === 'object' && plainHeaders(settings.headers)),
-      },
-      askHeaders: typeof settings.headers === 'function' ? settings.headers : undefined,
-      auth: settings.auth,
-      tls: settings.tls,
-      secrets,
-      signal: lifetime.signal,
-      offTheClock: (work) => clock.stopDuring(work),
-      opening: () => context.opening,
-    });
+  if ((pinned ?? first) === 'websocket') return [webSocketCandidate(url, credentialsFor(url), settings)];
+  if (url.protocol.startsWith('ws')) throw invalid(`The ${pinned} transport needs an http(s) URL.`);
 
-  if ((pinned ?? first) === 'websocket') return [webSocketCandidate(url, accessTo(url), settings.heartbeatMs)];
-  if (url.protocol.startsWith('ws'))
-    throw new McpwireError('INVALID_TARGET', `The ${pinned} transport needs an http(s) URL.`);
-  if (pinned)
-    return [pinned === 'sse' ? sseCandidate(url, accessTo(url), Infinity) : streamableCandidate(url, accessTo(url))];
-
-  const both = (url: URL, sseFirst: boolean): Candidate[] => {
-    const access = accessTo(url);
-    const sse = {
-      ...sseCandidate(url, access, FIRST_PATIENCE_MS),
-      patient: sseCandidate(url, access, SECOND_PATIENCE_MS),
-    };
-    return sseFirst ? [sse, streamableCandidate(url, access)] : [streamableCandidate(url, access), sse];
+  const at = (url: URL, first: TransportName): Candidate[] => {
+    const { streamable, sse } = httpCandidates(url, credentialsFor(url), settings);
+    if (pinned) return [pinned === 'sse' ? sse(Infinity) : streamable];
+    const hastySse = { ...sse(FIRST_ENDPOINT_WAIT_MS), patient: sse(SECOND_ENDPOINT_WAIT_MS) };
+    return first === 'sse' ? [hastySse, streamable] : [streamable, hastySse];
   };
-  const usual = url.pathname === '/' ? ['/mcp', '/sse'] : [];
-  return [
-    ...both(url, first === 'sse'),
-    ...usual.flatMap((path) => both(new URL(path + url.search, url), path === '/sse')),
-  ];
+  if (pinned || url.pathname !== '/') return at(url, first);
+  const withPath = (path: string): URL => new URL(path + url.search, url);
+  return [...at(url, first), ...at(withPath('/mcp'), 'streamable-http'), ...at(withPath('/sse'), 'sse')];
 }
 
-function streamableCandidate(url: URL, access: Access): Candidate {
-  async function open(link: Link): Promise<Transport> {
-    const { StreamableHttpClient } = await import('../transports/streamable-http/client.ts');
-    return new StreamableHttpClient(url, { agent: await access.createAgent(), access, link });
+function httpCandidates(
+  url: URL,
+  credentials: Credentials,
+  { tls }: Settings,
+): { streamable: Candidate; sse: (endpointWaitMs: number) => Candidate } {
+  const label = describeUrl(url);
+  // Each connection has its own sender, so that closing it closes its sockets.
+  const httpClient = async (owner: HttpOwner): Promise<HttpClient> =>
+    new HttpClient(await createSender(url, tls), credentials, owner);
+  return {
+    streamable: {
+      transport: 'streamable-http',
+      label,
+      open: async (owner) => new StreamableHttpClient(url, await httpClient(owner)),
+    },
+    sse: (endpointWaitMs) => ({
+      transport: 'sse',
+      label,
+      needsPing: true,
+      open: async (owner) => sseClient(url, await httpClient(owner), endpointWaitMs),
+    }),
+  };
+}
+
+function webSocketCandidate(url: URL, credentials: Credentials, { tls, heartbeatMs }: Settings): Candidate {
+  async function open(owner: HttpOwner): Promise<ClientTransport> {
+    return webSocketClient({ url, credentials, tls, heartbeatMs, createSocket: await socketFactory(url, tls) }, owner);
   }
-  return { transport: 'streamable-http', label: describeUrl(url), open };
-}
-
-function sseCandidate(url: URL, access: Access, patienceMs: number): Candidate {
-  async function open(link: Link): Promise<Transport> {
-    const { sseClient } = await import('../transports/sse/client.ts');
-    return sseClient(url, { agent: await access.createAgent(), access, link }, patienceMs);
-  }
-  return { transport: 'sse', label: describeUrl(url), open };
-}
-
-function webSocketCandidate(url: URL, access: Access, heartbeatMs: number): Candidate {
-  const open = async (link: Link): Promise<Transport> =>
-    (await import('../transports/websocket/client.ts')).webSocketClient({ url, access, heartbeatMs }, link);
   return { transport: 'websocket', label: describeUrl(url), open };
+}
+
+function invalid(why: string): McpwireError {
+  return new McpwireError('INVALID_TARGET', why);
 }

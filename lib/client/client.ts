@@ -1,47 +1,38 @@
 /** The client as its caller sees it: the same in both eras, on every transport, and across reconnects. */
-import { McpwireError, messageOf } from '../jsonrpc/errors.ts';
+import { McpwireError, RpcError } from '../jsonrpc/errors.ts';
 import type { JsonObject } from '../jsonrpc/messages.ts';
 import type { ProtocolVersion } from '../protocol/revisions.ts';
 import { LOG_LEVELS } from '../protocol/types.ts';
 import type * as mcp from '../protocol/types.ts';
-import type { Candidate } from './candidates.ts';
-import type { Context } from './context.ts';
+import type { Call } from './call.ts';
 import type { TransportName } from './detect.ts';
 import type { Era } from './era.ts';
-import type { EventName, Listener } from './events.ts';
-import { meansEmptyList, toolResult } from './leniency.ts';
+import type { EventName, Events, Listener } from './events.ts';
+import { isComplete, meansEmptyList, toolResult } from './leniency.ts';
 import { listAll, type ListMethod } from './lists.ts';
-import type { CallOptions, ClientState, RequestOptions } from './options.ts';
-import { isConnectionFailure, Requests } from './requests.ts';
-import { Subscriptions } from './subscriptions.ts';
-import { Supervisor } from './supervisor.ts';
+import type { CallOptions, ClientState, ConnectOptions, RequestOptions } from './options.ts';
+import type { Questions } from './questions.ts';
+import type { Supervisor } from './supervisor.ts';
 import { ToolWatch } from './tool-watch.ts';
 
 export class Client {
   readonly transport: TransportName | 'custom';
   /** The steps that led to the first connection, a line each. */
   readonly attempts: readonly string[];
-  readonly #context: Context;
   readonly #supervisor: Supervisor;
-  readonly #requests: Requests;
-  readonly #subscriptions: Subscriptions;
+  readonly #events: Events;
+  readonly #questions: Questions;
   readonly #toolWatch: ToolWatch;
 
   /** @internal Only `connect` makes a client. */
-  constructor(context: Context, candidate: Candidate, era: Era, attempts: readonly string[]) {
-    this.transport = candidate.transport;
+  constructor(supervisor: Supervisor, events: Events, questions: Questions, attempts: readonly string[]) {
+    this.transport = supervisor.candidate.transport;
     this.attempts = attempts;
-    this.#context = context;
-    this.#supervisor = new Supervisor(context, candidate, era, (era) => this.#restore(era));
-    this.#requests = new Requests(context, this.#supervisor);
-    this.#subscriptions = new Subscriptions(context, this.#requests);
-    this.#toolWatch = new ToolWatch(context, () => this.#list('tools/list'));
-    context.signals.on('gap', (cause) => {
-      context.events.warn(
-        'NOTIFICATIONS_MISSED',
-        `Notifications from ${context.target} may have been missed: ${cause}.`,
-      );
-    });
+    this.#supervisor = supervisor;
+    this.#events = events;
+    this.#questions = questions;
+    this.#toolWatch = new ToolWatch(events, () => this.#list('tools/list', undefined, 'background'));
+    supervisor.watchers.add(this.#toolWatch);
   }
 
   get state(): ClientState {
@@ -67,15 +58,13 @@ export class Client {
 
   async listTools(options?: RequestOptions): Promise<mcp.Tool[]> {
     const tools = await this.#list<mcp.Tool>('tools/list', options);
-    this.#toolWatch.saw(tools);
+    this.#toolWatch.onListed(tools);
     return tools;
   }
 
   /** A tool that fails returns a result with `isError`; only a failure of the protocol or the connection is thrown. */
   async callTool(name: string, args: Record<string, unknown> = {}, options?: CallOptions): Promise<mcp.CallToolResult> {
-    const result = await this.#requests.request('tools/call', { name, arguments: args }, options);
-    this.#supervisor.proven();
-    return toolResult(result);
+    return toolResult(await this.#request('tools/call', { name, arguments: args }, options));
   }
 
   listResources(options?: RequestOptions): Promise<mcp.Resource[]> {
@@ -110,8 +99,28 @@ export class Client {
   }
 
   /** Follows a resource, across reconnects, until the returned function is called. Updates are `notification` events too. */
-  subscribe(uri: string, onUpdate?: (uri: string) => unknown, options?: RequestOptions): Promise<() => Promise<void>> {
-    return this.#subscriptions.subscribe(uri, onUpdate, options);
+  async subscribe(
+    uri: string,
+    onUpdate?: (uri: string) => unknown,
+    options?: RequestOptions,
+  ): Promise<() => Promise<void>> {
+    const supervisor = this.#supervisor;
+    const { subscriptions } = supervisor;
+    const subscriber = { uri, onUpdate };
+    subscriptions.add(subscriber);
+    try {
+      await this.#run('resources/subscribe', options, (call, era) =>
+        era.connection.waitForShared(call, (stopped) => {
+          // The server may still agree to what the caller has stopped waiting for.
+          stopped.addEventListener('abort', () => (call.mayHaveRun = true));
+          return subscriptions.whenHeld(uri, call.meta);
+        }),
+      );
+    } catch (error) {
+      void subscriptions.remove(subscriber);
+      throw error;
+    }
+    return () => subscriptions.remove(subscriber);
   }
 
   /** Asks for log messages of this level and above. They arrive as `notifications/message`. */
@@ -119,29 +128,39 @@ export class Client {
     if (!LOG_LEVELS.includes(level)) {
       throw new McpwireError('INVALID_ARGUMENT', `The log level must be one of ${LOG_LEVELS.join(', ')}.`);
     }
-    this.#context.logLevel = level;
-    await this.#requests.run('logging/setLevel', undefined, options, (era, operation) =>
-      operation.delegate(() => era.setLogLevel(level)),
-    );
+    this.#supervisor.logLevel = level;
+    await this.#run('logging/setLevel', options, (call, era) => era.setLogLevel(call, level));
+  }
+
+  /** Replaces the `roots` that `connect` was given, and tells a server that can hear of it. */
+  async setRoots(roots: NonNullable<ConnectOptions['roots']>, options?: RequestOptions): Promise<void> {
+    if (!Array.isArray(roots) && typeof roots !== 'function') {
+      throw new McpwireError('INVALID_ARGUMENT', 'The roots must be an array of { uri, name? }, or a function.');
+    }
+    this.#questions.setRoots(roots);
+    await this.#run('notifications/roots/list_changed', options, (call, era) => call.wait(() => era.rootsChanged()));
   }
 
   /** Sends any request, and returns its result. */
-  async request<Result = Record<string, unknown>>(
+  request<Result = Record<string, unknown>>(
     method: string,
     params?: Record<string, unknown>,
     options?: CallOptions,
   ): Promise<Result> {
-    const result = await this.#requests.request(method, params, options);
-    this.#supervisor.proven();
-    return result as Result;
+    return this.#request(method, params, options) as Promise<Result>;
+  }
+
+  /** Sends any notification. Resolves when the transport has taken it. */
+  notify(method: string, params?: Record<string, unknown>, options?: RequestOptions): Promise<void> {
+    return this.#supervisor.call(method, options, (call) => this.#supervisor.notify(call, method, params));
   }
 
   on<Name extends EventName>(name: Name, listener: Listener<Name>): this {
-    return this.#changeListeners(name, () => this.#context.events.on(name, listener));
+    return this.#changeListeners(name, () => this.#events.on(name, listener));
   }
 
   off<Name extends EventName>(name: Name, listener: Listener<Name>): this {
-    return this.#changeListeners(name, () => this.#context.events.off(name, listener));
+    return this.#changeListeners(name, () => this.#events.off(name, listener));
   }
 
   /** Fails the requests in flight, and ends the session, the sockets or the process. Never rejects. */
@@ -154,36 +173,64 @@ export class Client {
   }
 
   #changeListeners(name: EventName, change: () => void): this {
-    const { events } = this.#context;
+    const events = this.#events;
     const had = events.has(name);
     change();
     if (had === events.has(name) || this.state === 'closed') return this;
-    if (name === 'notification' || name === 'toolsChanged') this.#subscriptions.listenersChanged();
-    if (name === 'toolsChanged' && !had && this.capabilities.tools) this.#toolWatch.watched();
+    if (name === 'notification' || name === 'toolsChanged') {
+      const tools = events.has('toolsChanged') ? (['tools'] as const) : [];
+      this.#supervisor.subscriptions.wantLists(events.has('notification') ? ['tools', 'prompts', 'resources'] : tools);
+    }
+    if (name === 'toolsChanged' && !had && this.capabilities.tools) this.#toolWatch.onFirstListener();
     return this;
   }
 
-  async #list<Item>(method: ListMethod, options?: RequestOptions): Promise<Item[]> {
-    const requests = this.#requests;
-    let failure: unknown;
+  /** Carries a request to its final result. One in the background does not count as proof that the server is sound. */
+  #request(
+    method: string,
+    params: JsonObject | undefined,
+    options: CallOptions | undefined,
+    background?: 'background',
+  ): Promise<JsonObject> {
+    const supervisor = this.#supervisor;
+    const name = method === 'tools/call' ? `${method} ${String(params?.name)}` : method;
+    return supervisor.call(name, options, async (call) => {
+      let result: JsonObject;
+      try {
+        result = await supervisor.request(call, method, params);
+      } catch (error) {
+        if (error instanceof RpcError && !background) supervisor.resetAttempts();
+        throw error;
+      }
+      if (!background) supervisor.resetAttempts();
+      if (isComplete(result) || supervisor.era.revision.era === 'legacy') return result;
+      return this.#questions.complete(call, result, (retry) => supervisor.request(call, method, params, retry));
+    });
+  }
+
+  /** Does something that is harmless to repeat, on whichever connection is current. */
+  async #run(
+    name: string,
+    options: RequestOptions | undefined,
+    work: (call: Call, era: Era) => Promise<void>,
+  ): Promise<void> {
+    const supervisor = this.#supervisor;
+    await supervisor.call(name, options, (call) => supervisor.onConnection(call, true, (era) => work(call, era)));
+    supervisor.resetAttempts();
+  }
+
+  async #list<Item>(method: ListMethod, options?: RequestOptions, background?: 'background'): Promise<Item[]> {
+    let pageFailure: unknown;
     const fetchPage = (params: JsonObject | undefined): Promise<JsonObject> =>
-      requests.request(method, params, options).catch((error: unknown) => Promise.reject((failure = error)));
+      this.#request(method, params, options, background).catch((error: unknown) => {
+        pageFailure = error;
+        throw error;
+      });
     try {
       return (await listAll(method, this.#supervisor.era.connection, fetchPage)) as Item[];
     } catch (error) {
       if (meansEmptyList(error, method, this.capabilities)) return [];
-      throw failure ?? this.#context.failure(requests.describe(method), error);
+      throw pageFailure ?? this.#supervisor.failure(method, error);
     }
-  }
-
-  async #restore(era: Era): Promise<void> {
-    const { logLevel, events } = this.#context;
-    try {
-      if (logLevel) await era.setLogLevel(logLevel);
-    } catch (error) {
-      if (era.connection.cause || isConnectionFailure(error)) throw error;
-      events.warn('BACKGROUND_FAILURE', `Setting the log level again failed: ${messageOf(error)}`);
-    }
-    await this.#subscriptions.restore(era);
   }
 }

@@ -1,15 +1,16 @@
-/** One target in, a working client out: tries each way to reach the target, and keeps the first that speaks MCP. */
+/** One target in, a working client out. This file puts the client's parts together. */
+import { nextTurn } from '#platform/client';
 import { McpwireError, messageOf, restate, RpcError } from '../jsonrpc/errors.ts';
+import { Secrets } from '../wire/redaction.ts';
 import { printable } from '../wire/text.ts';
-import { candidatesFor, type Candidate } from './candidates.ts';
+import { candidatesFor } from './candidates.ts';
 import { Client } from './client.ts';
-import { Context } from './context.ts';
-import type { Era } from './era.ts';
-import { Handshake, type Attempt } from './handshake.ts';
-import { opening } from './opening.ts';
-import type { ConnectOptions, Target } from './options.ts';
-import { isModernError, notServedHere } from './probe.ts';
-import { settingsFrom } from './settings.ts';
+import { Events } from './events.ts';
+import { isModernError, type Step } from './handshake.ts';
+import { httpFailureBehind } from './leniency.ts';
+import { readOptions, type ConnectOptions, type Target } from './options.ts';
+import { Questions, type Answerer } from './questions.ts';
+import { Supervisor } from './supervisor.ts';
 
 /**
  * Connects to an MCP server. The transport and the revision are found without being told.
@@ -17,70 +18,54 @@ import { settingsFrom } from './settings.ts';
  * @param target A URL, a command line, one entry of a host's `mcpServers`, or a function that makes a custom transport.
  */
 export async function connect(target: Target, options: ConnectOptions = {}): Promise<Client> {
-  const context = new Context(settingsFrom(options));
-  const candidates = await candidatesFor(target, context);
-  const attempts: Attempt[] = [];
-  context.target = candidates[0]!.label;
-  try {
-    const [candidate, era] = await opening(context, options.signal, (signal) =>
-      firstThatWorks(context, candidates, signal, attempts),
-    );
-    if (candidate.label !== context.target) {
-      context.events.warn(
-        'URL_FALLBACK',
-        `${context.target} does not serve MCP, but ${candidate.label} does. Use that URL.`,
-      );
-      context.target = candidate.label;
-    }
-    setImmediate(() => context.events.release());
-    return new Client(
-      context,
-      candidate.patient ?? candidate,
-      era,
-      attempts.map(({ line }) => printable(line)),
-    );
-  } catch (error) {
-    const failure = context.failure(`Could not connect to ${context.target}`, local(error), 'unsent');
-    context.lifetime.abort(failure);
-    throw failure;
-  }
+  const questions = new Questions(options);
+  const { supervisor, events, attempts } = await connectSupervisor(target, options, questions);
+  return new Client(supervisor, events, questions, attempts);
 }
 
-async function firstThatWorks(
-  context: Context,
-  candidates: Candidate[],
-  signal: AbortSignal,
-  attempts: Attempt[],
-): Promise<[Candidate, Era]> {
-  const queue = [...candidates];
-  const refusals: McpwireError[] = [];
-  for (const candidate of queue) {
-    try {
-      return [candidate, await new Handshake(context, candidate, signal, attempts).run()];
-    } catch (error) {
-      const failure = notServedHere(error);
-      if (signal.aborted || candidates.length === 1 || !failure) throw withAttempts(local(error), attempts);
-      if (failure.code === 'TIMEOUT' && candidate.patient) queue.push(candidate.patient);
-      refusals.push(failure);
-    }
+/** @internal All of `connect` but the `Client`, for what works with requests and results as they are on the wire. */
+export async function connectSupervisor(
+  target: Target,
+  options: ConnectOptions,
+  answerer: Answerer,
+): Promise<{ supervisor: Supervisor; events: Events; attempts: string[] }> {
+  const settings = readOptions(options);
+  const secrets = new Secrets();
+  const events = new Events(secrets);
+  const lifetime = new AbortController();
+  const candidates = candidatesFor(target, settings, secrets, lifetime.signal);
+  const supervisor = new Supervisor({ candidates, settings, events, answerer, lifetime });
+  const asked = supervisor.candidate.label;
+  const handshake = supervisor.newHandshake(options.signal);
+  try {
+    await supervisor.connect(handshake);
+  } catch (error) {
+    const failure = events.restate(`Could not connect to ${asked}`, explain(error, handshake.steps), 'unsent');
+    lifetime.abort(failure);
+    throw failure;
+  } finally {
+    handshake.end();
   }
-  const hint = 'Nothing there speaks MCP. Is this the MCP endpoint? It is commonly /mcp.';
-  throw withAttempts(new McpwireError('NOT_MCP', hint, { status: refusals[0]?.status }), attempts);
+  const { label } = supervisor.candidate;
+  if (label !== asked) events.warn('URL_FALLBACK', `${asked} does not serve MCP, but ${label} does. Use that URL.`);
+  void nextTurn().then(() => events.release());
+  return { supervisor, events, attempts: handshake.steps.map(({ line }) => printable(events.redact(line))) };
+}
+
+/** Adds the steps that were tried, unless they would only repeat the error. */
+function explain(thrown: unknown, steps: readonly Step[]): McpwireError {
+  const error = asLocalFailure(thrown);
+  const { code, message } = error;
+  if (code === 'UNAUTHORIZED' || steps.every(({ how }) => message.includes(how))) return error;
+  const lines = new Set(steps.map(({ line }) => `\n  ${line}`));
+  return restate(error, { message: `${message}\nTried:${[...lines].join('')}` });
 }
 
 /** A server's refusal of the handshake is our failure to connect. */
-function local(error: unknown): McpwireError {
+function asLocalFailure(error: unknown): McpwireError {
   if (error instanceof McpwireError) return error;
   if (!(error instanceof RpcError)) return new McpwireError('CONNECT_FAILED', messageOf(error), { cause: error });
-  const { status } = (error.cause ?? {}) as Partial<McpwireError>;
   const refusal = `It refused the MCP handshake: ${error.message} (${error.code})`;
+  const status = httpFailureBehind(error)?.status;
   return new McpwireError(isModernError(error) ? 'UNSUPPORTED' : 'CONNECT_FAILED', refusal, { status });
-}
-
-/** Lists the attempts, unless they would only repeat the error. */
-function withAttempts(error: McpwireError, attempts: Attempt[]): McpwireError {
-  const { code, message } = error;
-  if (code === 'UNAUTHORIZED' || attempts.every(({ how }) => message.includes(how))) return error;
-  const lines = new Set(attempts.map(({ line }) => `\n  ${line}`));
-  return restate(error, { message: `${message}\nTried:${[...lines].join('')}` });
 }

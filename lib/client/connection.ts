@@ -1,130 +1,139 @@
-/**
- * One transport and its dispatcher, from start to end. It is never reopened: the supervisor makes a new one.
- * To its transport it is the `Link`.
- */
-import { Dispatcher, type Call } from '../jsonrpc/dispatcher.ts';
-import { McpwireError, messageOf, restate } from '../jsonrpc/errors.ts';
-import { isId, type Id, type JsonObject, type Notification, type Response } from '../jsonrpc/messages.ts';
-import type { Transport } from '../jsonrpc/transport.ts';
+/** One transport and its dispatcher, from start to end. It is never reopened: the supervisor makes a new one. */
+import { Dispatcher } from '../jsonrpc/dispatcher.ts';
+import { McpwireError, messageOf, restate, RpcError } from '../jsonrpc/errors.ts';
+import { InFlight } from '../jsonrpc/in-flight.ts';
+import type { Id, JsonObject, Message, Notification, Request, Response } from '../jsonrpc/messages.ts';
 import type { Revision } from '../protocol/revisions.ts';
-import type { Progress } from '../protocol/types.ts';
-import type { Link } from '../transports/client-link.ts';
+import { waitAtMost } from '../transports/backoff.ts';
+import type { ClientArrival, ClientTransport, TransportEvent } from '../transports/client-end.ts';
+import { isNotRun, needsReconnect } from '../transports/failures.ts';
+import type { HttpOwner } from '../transports/http/exchange.ts';
 import type { WireEvent } from '../wire/events.ts';
 import { excerpt } from '../wire/text.ts';
-import { Alarm } from './clock.ts';
-import type { Context } from './context.ts';
-import { ourId } from './leniency.ts';
+import { Call } from './call.ts';
+import type { WaitingDeadlines } from './deadline.ts';
+import type { Events } from './events.ts';
+import { httpFailureBehind, ourId, parseMessages } from './leniency.ts';
+import type { RequestOptions, Settings } from './options.ts';
 
-/** A server's questions that may be open at once. */
+/** Requests of the server's that may be open at once. */
 const MAX_IN_FLIGHT = 1024;
-const LAST_WORDS = 12;
+const RECENT_OUTPUT_LINES = 12;
 /** A program that prints this many lines and no message is not going to speak MCP. */
 const MAX_SKIPPED_AT_START = 100_000;
 const MAX_QUOTED = 16 * 1024;
+/** Our own transports close sooner. A custom one may never. */
+const CLOSE_WAIT_MS = 5000;
 
-export class Connection implements Link {
-  #onEnd!: () => void;
+/** The calls that a request of the server's may belong to. Only Streamable HTTP can say which one caused it. */
+export interface RelatedCalls {
+  readonly calls: readonly Call[];
+  readonly certain: boolean;
+}
+
+/** What a connection tells its supervisor. */
+export interface ConnectionListener {
+  onRequest(request: Request, signal: AbortSignal, related: RelatedCalls): Promise<JsonObject>;
+  onNotification(notification: Notification): void;
+  /** Notifications may have been missed. */
+  onGap(cause: string): void;
+  /** The connection has ended, or the session is gone, or the server is unreachable. */
+  onLost(connection: Connection, cause: McpwireError): void;
+}
+
+export interface ConnectionOptions {
+  /** The URL or the command, as errors may show it. */
+  readonly label: string;
+  readonly settings: Settings;
+  readonly events: Events;
+  readonly waiting: WaitingDeadlines;
+  readonly listener: ConnectionListener;
+}
+
+export class Connection implements HttpOwner {
+  readonly settings: Settings;
   readonly maxMessageBytes: number;
   readonly observe: ((event: WireEvent) => void) | undefined;
-  readonly dispatcher: Dispatcher;
-  revision: Revision | undefined;
-  sessionless = false;
-  /** Lets the era take the notifications that are about the connection itself. */
+  handshakeRenewals: { count: number } | undefined;
+  /** Sees each notification first, and says whether it took it. The era takes those about the connection itself. */
   intercept: ((notification: Notification) => boolean) | undefined;
-  /** Why it ended, once it has. */
+  /** Why the connection ended, once it has. */
   cause: McpwireError | undefined;
-  /** The same, without the server's last output. */
+  /** The same, without the server's recent output. */
   briefCause = '';
-  readonly ended = new Promise<void>((resolve) => (this.#onEnd = resolve));
-  readonly #context: Context;
-  /** The end of stderr and of what was skipped: often the only account of why a server died. */
-  readonly #lastWords: string[] = [];
-  #transport: Transport | undefined;
-  #closing: Promise<void> | undefined;
-  #skipped = 0;
 
-  constructor(context: Context) {
-    const { maxMessageBytes, observe } = context.settings;
-    this.#context = context;
-    this.maxMessageBytes = maxMessageBytes;
-    this.observe = observe && ((event) => context.events.guard('observe', () => observe(this.#redacted(event))));
-    this.dispatcher = new Dispatcher({
+  readonly #label: string;
+  readonly #events: Events;
+  readonly #waiting: WaitingDeadlines;
+  readonly #listener: ConnectionListener;
+  readonly #dispatcher: Dispatcher<ClientArrival>;
+  /** The call of each request in flight. */
+  readonly #calls = new InFlight<Id, Call>();
+  /** The end of stderr and of what was skipped, which is often the only account of why a server died. */
+  readonly #recentOutput: string[] = [];
+  readonly #endListeners = new Set<(cause: McpwireError) => void>();
+  #transport: ClientTransport | undefined;
+  #revision: Revision | undefined;
+  #skipped = 0;
+  #onIdle: (() => void) | undefined;
+  #closing: Promise<void> | undefined;
+
+  constructor({ label, settings, events, waiting, listener }: ConnectionOptions) {
+    const { observe } = settings;
+    this.settings = settings;
+    this.maxMessageBytes = settings.maxMessageBytes;
+    this.observe = observe && ((event) => events.guard('observe', () => observe(events.redactWireEvent(event))));
+    this.#label = label;
+    this.#events = events;
+    this.#waiting = waiting;
+    this.#listener = listener;
+    this.#dispatcher = new Dispatcher({
       maxInFlight: MAX_IN_FLIGHT,
-      onRequest: ({ method, params = {} }, incoming) =>
-        method === 'ping' ? {} : context.answerer.answer(method, params, incoming.signal),
-      onNotification: (notification) => this.#onNotification(notification),
+      onRequest: (request, { signal, arrival }) =>
+        request.method === 'ping' ? {} : listener.onRequest(request, signal, this.#callsFor(arrival.requestId)),
+      onNotification: (notification) => this.intercept?.(notification) || listener.onNotification(notification),
       onStray: (response) => this.#onStray(response),
     });
   }
 
-  start(transport: Transport): void {
+  // The life of the connection
+
+  start(transport: ClientTransport): void {
     this.#transport = transport;
-    transport.run(this.dispatcher.receive).then(
+    Promise.resolve(transport.run(this.#dispatcher.receive)).then(
       () => this.fail(new Error('The transport ended.')),
       (error: unknown) => this.fail(error),
     );
   }
 
-  call(method: string, params?: JsonObject, mirrored?: Record<string, string>): Call {
-    return this.dispatcher.call(this.#transport!, method, params, mirrored);
+  /** See `ClientTransport.setRevision`. */
+  setRevision(revision: Revision | undefined): void {
+    this.#revision = revision;
+    this.#transport!.setRevision?.(revision);
   }
 
-  async notify(method: string): Promise<void> {
-    await Promise.race([this.#transport!.notify({ jsonrpc: '2.0', method }), this.ended]);
-    if (this.cause) throw this.cause;
+  get sessionless(): boolean {
+    return this.#transport?.sessionless ?? false;
   }
 
-  /** Fails what is in flight with `cause`, and releases the process or the sockets. Never rejects. */
-  close(cause = new McpwireError('CLOSED', 'The client was closed.')): Promise<void> {
-    if (!this.cause) {
-      this.briefCause = cause.message;
-      this.cause = restate(cause, { message: cause.message + this.#lastOutput(cause), outcome: 'unknown' });
-      this.dispatcher.close(this.cause);
-      this.#onEnd();
-    }
-    return (this.#closing ??= (async () => this.#transport?.close())().catch(() => {}));
+  get idle(): boolean {
+    return this.#dispatcher.awaited === 0;
   }
 
-  awaits(id: Id): boolean {
-    return this.dispatcher.awaits(id);
+  /** Runs `listener` when the connection ends, or now if it has. Returns the function that takes it back. */
+  onEnd(listener: (cause: McpwireError) => void): () => void {
+    if (this.cause) listener(this.cause);
+    else this.#endListeners.add(listener);
+    return () => this.#endListeners.delete(listener);
   }
 
-  after(ms: number, ring: () => void): Alarm {
-    return new Alarm(this.#context.clock, ms, ring);
-  }
-
-  quote(text: string): string {
-    return excerpt(this.#context.secrets.redact(text.slice(0, MAX_QUOTED)));
-  }
-
-  forgive(fault: string): void {
-    this.#context.events.warn('PEER_FAULT', `${this.#context.target} ${fault}`);
-  }
-
-  skipped(text: string): void {
-    this.forgive(`sent something that is not a JSON-RPC message: ${this.#remember(text)}`);
-    if (!this.revision && ++this.#skipped === MAX_SKIPPED_AT_START) {
-      this.fail(new McpwireError('NOT_MCP', `The server printed ${this.#skipped} lines and no MCP message.`));
-    }
-  }
-
-  stderr(line: string): void {
-    this.#remember(line);
-    this.#context.events.emit('stderr', this.#context.secrets.redact(line));
-  }
-
-  lose(error: McpwireError, id?: Id): void {
-    if (id !== undefined) this.dispatcher.fail(ourId(id), error);
-    else if (this.dispatcher.awaited > 0) this.dispatcher.failAll(error);
-    else this.gap(error.message);
-  }
-
-  gap(cause: string): void {
-    if (!this.cause) this.#context.signals.emit('gap', cause);
-  }
-
-  broken(cause: McpwireError): void {
-    this.#context.signals.emit('broken', this, cause);
+  /** The endpoint no longer speaks the agreed revision, so a new handshake is due. Returns the error for the caller. */
+  revisionRefused({ version }: Revision, refusal: unknown): McpwireError {
+    const { outcome = 'unknown', status } = httpFailureBehind(refusal) ?? {};
+    const message = `The server no longer speaks ${version}: ${this.quote(messageOf(refusal))}`;
+    const error = new McpwireError('SESSION_LOST', message, { outcome, status });
+    this.#listener.onLost(this, error);
+    return error;
   }
 
   /** Ends the connection for a cause that is not our own doing. */
@@ -132,46 +141,189 @@ export class Connection implements Link {
     if (this.cause) return;
     const known = error instanceof McpwireError;
     void this.close(known ? error : new McpwireError('CONNECTION_LOST', messageOf(error), { cause: error }));
-    this.broken(this.cause!);
+    this.#listener.onLost(this, this.cause!);
   }
 
-  /** The server's last words, unless the end is our own doing. */
-  #lastOutput({ code }: McpwireError): string {
-    if (code === 'CLOSED' || code === 'ABORTED' || this.#lastWords.length === 0) return '';
-    return ` Its last output:\n  ${this.#lastWords.join('\n  ')}`;
+  /** Fails what is in flight with `cause`, and releases the process or the sockets. Never rejects. */
+  close(cause = new McpwireError('CLOSED', 'The client was closed.')): Promise<void> {
+    if (!this.cause) {
+      this.briefCause = cause.message;
+      this.cause = restate(cause, { message: cause.message + this.#describeOutput(cause), outcome: 'unknown' });
+      this.#dispatcher.close(this.cause);
+      for (const listener of this.#endListeners) listener(this.cause);
+    }
+    return (this.#closing ??= waitAtMost(CLOSE_WAIT_MS, (async () => this.#transport?.close())()));
+  }
+
+  /** Lets each request in flight learn its own fate first: one that is refused and did not run can be sent again. */
+  async closeWhenIdle(): Promise<void> {
+    if (!this.idle) await new Promise<void>((resolve) => (this.#onIdle = resolve));
+    await this.close();
+  }
+
+  // Sending
+
+  /** Sends one request for a call, and withdraws it if the call stops. `onSent` is told its id. */
+  async request(
+    call: Call,
+    method: string,
+    params: JsonObject | undefined,
+    mirrored?: Record<string, string>,
+    onSent?: (id: Id) => void,
+  ): Promise<JsonObject> {
+    if (call.stopReason) throw call.stopReason;
+    const { id, result } = this.#dispatcher.call(this.#transport!, method, params, mirrored);
+    const withdraw = (reason: McpwireError): void =>
+      this.#dispatcher.cancel(id, reason.message, (outcome) => restate(reason, { outcome }));
+    call.onStop = withdraw;
+    // An observer may have stopped the call while the request was being sent.
+    if (call.stopReason) withdraw(call.stopReason);
+    this.#calls.set(id, call);
+    onSent?.(id);
+    try {
+      return await result;
+    } catch (error) {
+      throw this.#checkFailure(error);
+    } finally {
+      this.#calls.delete(id);
+      if (this.#onIdle && this.idle) this.#onIdle();
+    }
+  }
+
+  /** Runs something of the client's own under a deadline of its own. It is not tried again on another connection. */
+  async withOwnCall<T>(work: (call: Call) => Promise<T>, options?: RequestOptions): Promise<T> {
+    const call = new Call(this.settings, options);
+    try {
+      return await work(call);
+    } finally {
+      call.end();
+    }
+  }
+
+  /** Lets a call wait for work that others share, and that goes on if this call stops. */
+  waitForShared<T>(call: Call, work: (stopped: AbortSignal) => Promise<T>): Promise<T> {
+    return this.#waiting.during(call.deadline, call.wait(work));
+  }
+
+  async notify(method: string, params?: JsonObject): Promise<void> {
+    if (this.cause) throw restate(this.cause, { outcome: 'unsent' });
+    try {
+      await this.#untilEnded(this.#transport!.notify({ jsonrpc: '2.0', method, ...(params && { params }) }));
+    } catch (error) {
+      throw this.#checkFailure(error);
+    }
+  }
+
+  /** Fails every request in flight, and tells the server nothing. */
+  abandonRequests(reason: McpwireError): void {
+    this.#dispatcher.failAll(reason);
+  }
+
+  /** Stops answering a request of the server's. */
+  abortAnswer(id: Id, reason: McpwireError): void {
+    this.#dispatcher.abort(id, reason);
+  }
+
+  warnOfPeerFault(fault: string): void {
+    this.#events.warn('PEER_FAULT', `${this.#label} ${fault}`);
+  }
+
+  // What the transport asks: see `TransportOwner` and `HttpOwner`
+
+  parse(text: string): Message[] {
+    return parseMessages(text, this.#revision, this);
+  }
+
+  awaits(id: Id): boolean {
+    return this.#dispatcher.awaits(id);
+  }
+
+  quote(text: string): string {
+    return excerpt(this.#events.redact(text.slice(0, MAX_QUOTED)));
+  }
+
+  report(event: TransportEvent): void {
+    switch (event.type) {
+      case 'peerFault':
+        return this.warnOfPeerFault(event.fault);
+      case 'skipped':
+        return this.#onSkipped(event.text);
+      case 'stderr':
+        this.#remember(event.line);
+        return this.#events.emit('stderr', this.#events.redact(event.line));
+      case 'unreadable':
+        if (event.id !== undefined) return this.#dispatcher.fail(ourId(event.id), event.error);
+        // With no request in flight, it can only have been a notification.
+        return this.idle ? this.report({ type: 'gap', cause: event.error.message }) : this.abandonRequests(event.error);
+      case 'gap':
+        return this.cause ? undefined : this.#listener.onGap(event.cause);
+      case 'lost':
+        return this.#listener.onLost(this, event.error);
+    }
+  }
+
+  async whileAuthorizing<T>(work: Promise<T>, requestId: Id | undefined): Promise<T> {
+    // The transport may ask in the very tick in which the request is made, before `request` has recorded its call.
+    work.catch(() => {});
+    await Promise.resolve();
+    const paused = [this.#waiting, ...this.#callsFor(requestId).calls.map((call) => call.deadline)];
+    for (const deadline of paused) deadline.pause();
+    try {
+      return await this.#untilEnded(work);
+    } finally {
+      for (const deadline of paused) deadline.resume();
+    }
+  }
+
+  #callsFor(requestId: Id | undefined): RelatedCalls {
+    if (requestId === undefined) return { calls: this.#calls.values(), certain: false };
+    const call = this.#calls.get(requestId);
+    return { calls: call ? [call] : [], certain: true };
+  }
+
+  /** Tells the supervisor of a failure that the whole connection shares. Returns the error for the caller. */
+  #checkFailure(error: unknown): unknown {
+    const failure = isNotRun(error) ? notRunError(error) : error;
+    if (needsReconnect(failure)) this.#listener.onLost(this, failure);
+    return failure;
+  }
+
+  #untilEnded<T>(work: Promise<T>): Promise<T> {
+    return new Promise((resolve, reject) => {
+      void Promise.resolve(work).then(resolve, reject).finally(this.onEnd(reject));
+    });
+  }
+
+  /** A late response to a request that we gave up is dropped in silence. */
+  #onStray(response: Response): void {
+    const id = ourId(response.id ?? '');
+    if (this.awaits(id)) {
+      this.warnOfPeerFault(`answered the id ${id} as a string`);
+      void this.#dispatcher.receive({ ...response, id }, { route: this.#transport! });
+    } else if ('error' in response && typeof id !== 'number') {
+      this.warnOfPeerFault(`sent an error that names no request: ${this.quote(response.error.message)}`);
+    }
+  }
+
+  #onSkipped(text: string): void {
+    this.warnOfPeerFault(`sent something that is not a JSON-RPC message: ${this.#remember(text)}`);
+    if (this.handshakeRenewals && ++this.#skipped === MAX_SKIPPED_AT_START) {
+      this.fail(new McpwireError('NOT_MCP', `The server printed ${this.#skipped} lines and no MCP message.`));
+    }
   }
 
   #remember(text: string): string {
     const quoted = this.quote(text);
-    if (this.#lastWords.push(quoted) > LAST_WORDS) this.#lastWords.shift();
+    if (this.#recentOutput.push(quoted) > RECENT_OUTPUT_LINES) this.#recentOutput.shift();
     return quoted;
   }
 
-  #onNotification(notification: Notification): void {
-    if (this.intercept?.(notification)) return;
-    const { method, params } = notification;
-    if (method === 'notifications/progress' && isId(params?.progressToken)) {
-      const { progressToken, _meta, ...progress } = params;
-      this.#context.progress.get(Number(progressToken))?.progressed(progress as unknown as Progress);
-    }
-    this.#context.signals.emit('notification', notification);
-    this.#context.events.emit('notification', params ? { method, params } : { method });
+  #describeOutput({ code }: McpwireError): string {
+    if (code === 'CLOSED' || code === 'ABORTED' || this.#recentOutput.length === 0) return '';
+    return ` Its last output:\n  ${this.#recentOutput.join('\n  ')}`;
   }
+}
 
-  /** A late answer to a request that we gave up on is dropped in silence. */
-  #onStray(response: Response): void {
-    const id = ourId(response.id ?? '');
-    if (this.awaits(id)) {
-      this.forgive(`answered the id ${id} as a string`);
-      void this.dispatcher.receive({ ...response, id }, { route: this.#transport! });
-    } else if ('error' in response && typeof id !== 'number') {
-      this.forgive(`sent an error that names no request: ${this.quote(response.error.message)}`);
-    }
-  }
-
-  #redacted(event: WireEvent): WireEvent {
-    const { secrets } = this.#context;
-    if ('text' in event) return { ...event, text: secrets.redact(event.text) };
-    return 'headers' in event ? { ...event, headers: secrets.redactHeaders(event.headers) } : event;
-  }
+function notRunError(refusal: RpcError): McpwireError {
+  return new McpwireError('CONNECTION_LOST', refusal.message, { outcome: 'unsent', cause: refusal });
 }

@@ -1,35 +1,51 @@
 /** A connection whose handshake is done. `legacy.ts` and `modern.ts` each implement this; nothing above them knows which. */
 import type { JsonObject } from '../jsonrpc/messages.ts';
 import type { Revision } from '../protocol/revisions.ts';
-import type { Implementation, LogLevel, ServerCapabilities } from '../protocol/types.ts';
+import type { ClientCapabilities, LogLevel } from '../protocol/types.ts';
+import type { Call } from './call.ts';
 import type { Connection } from './connection.ts';
-import type { Operation } from './operation.ts';
+import type { ServerFacts } from './leniency.ts';
 
-export interface ServerFacts {
-  readonly serverInfo: Implementation | undefined;
-  readonly capabilities: ServerCapabilities;
-  readonly instructions: string | undefined;
-}
-
-/** The changes that the caller wants to hear of. */
-export interface Wanted {
-  readonly tools: boolean;
-  readonly otherLists: boolean;
-  readonly uris: ReadonlySet<string>;
+/** What the client says of itself, as it stands now. */
+export interface ClientFacts {
+  readonly capabilities: ClientCapabilities;
+  readonly logLevel: LogLevel | undefined;
 }
 
 export interface Era {
   readonly connection: Connection;
   readonly revision: Revision;
   readonly facts: ServerFacts;
+  /** How many topics one subscription can cover. */
+  readonly topicsPerSubscription: number;
 
-  /** Carries a request to its final result. */
-  request(operation: Operation): Promise<JsonObject>;
-  setLogLevel(level: LogLevel): Promise<void>;
-  /** Makes the server's subscriptions match. Resolves with the URIs that it refused, and why. */
-  follow(wanted: Wanted): Promise<Map<string, Error>>;
-  /** After the server was out of reach: whether what it held for this connection is still there. */
+  /** Sends one request, and gives its result as it came: that may be `input_required`, or a task. */
+  request(call: Call, method: string, params: JsonObject | undefined): Promise<JsonObject>;
+  setLogLevel(call: Call, level: LogLevel): Promise<void>;
+  /** Tells the server, if it can hear of it. */
+  rootsChanged(): Promise<void>;
+  /** Rejects if the server refuses. */
+  subscribe(topics: readonly Topic[], meta: JsonObject | undefined): Promise<ServerSubscription>;
+  /** After the server was unreachable: whether it still holds what it held for this connection. Rejects if it still is. */
   survived(): Promise<boolean>;
-  /** The connection is being replaced: ends whatever would otherwise stay in flight for ever. */
-  retire(): void;
 }
+
+/** What a client can hear of: the URI of a resource, or the changes to a list. */
+export type Topic = string | ListTopic;
+
+export interface ListTopic {
+  readonly list: 'tools' | 'prompts' | 'resources';
+}
+
+/** What the server has agreed to tell us: one `resources/subscribe`, or one `subscriptions/listen`. */
+export interface ServerSubscription {
+  /** The URIs that were asked for and that the server left out. */
+  readonly declined: ReadonlySet<Topic>;
+  /** Only a listen has this. It resolves when the listen is over, whoever ended it. */
+  readonly ended?: Promise<void>;
+  /** Never rejects. If the server cannot be told, its connection is ending anyway. */
+  cancel(): Promise<void>;
+}
+
+/** For a topic that needs no request. */
+export const NO_SUBSCRIPTION: ServerSubscription = { declined: new Set(), cancel: async () => {} };

@@ -1,5 +1,13 @@
-/** The client's events. A caller cannot listen before `connect` resolves, so what happens until then is held for it. */
-import { McpwireError, messageOf } from '../jsonrpc/errors.ts';
+/**
+ * What the client tells its caller: events, warnings and errors, with no credential in them.
+ *
+ * A caller cannot listen before `connect` resolves, so the events until then are held for it.
+ */
+import { McpwireError, messageOf, restate, RpcError, type Outcome } from '../jsonrpc/errors.ts';
+import { isObject } from '../jsonrpc/messages.ts';
+import type { WireEvent } from '../wire/events.ts';
+import type { Secrets } from '../wire/redaction.ts';
+import { printable } from '../wire/text.ts';
 import type { ClientEvents, Warning } from './options.ts';
 
 export type EventName = keyof ClientEvents;
@@ -11,14 +19,14 @@ const MAX_HELD = 10_000;
 
 export class Events {
   readonly #listeners = new Map<EventName, Set<Listener<never>>>();
-  readonly #redact: (text: string) => string;
+  readonly #secrets: Secrets;
   #held: { deliveries: (() => void)[]; counts: Partial<Record<EventName, number>> } | undefined = {
     deliveries: [],
     counts: {},
   };
 
-  constructor(redact: (text: string) => string) {
-    this.#redact = redact;
+  constructor(secrets: Secrets) {
+    this.#secrets = secrets;
   }
 
   on<Name extends EventName>(name: Name, listener: Listener<Name>): void {
@@ -47,7 +55,7 @@ export class Events {
   }
 
   warn(code: Warning['code'], message: string): void {
-    this.emit('warning', { code, message: this.#redact(message) });
+    this.emit('warning', { code, message: this.redact(message) });
   }
 
   /** Runs a caller's callback from inside a transport, which its failure must not break. */
@@ -57,15 +65,42 @@ export class Events {
     };
     try {
       const result = callback();
-      if (result instanceof Promise) result.catch(failed);
+      if (typeof result === 'object' && result !== null) Promise.resolve(result).catch(failed);
     } catch (error) {
       failed(error);
     }
   }
 
+  /** Delivers the events that were held. */
   release(): void {
     const deliveries = this.#held?.deliveries ?? [];
     this.#held = undefined;
     for (const deliver of deliveries) deliver();
+  }
+
+  redact(text: string): string {
+    return this.#secrets.redact(text);
+  }
+
+  redactWireEvent(event: WireEvent): WireEvent {
+    if ('text' in event) return { ...event, text: this.redact(event.text) };
+    return 'headers' in event ? { ...event, headers: this.#secrets.redactHeaders(event.headers) } : event;
+  }
+
+  /** The error for the caller: it says what failed, in printable text. */
+  restate(what: string, error: unknown, outcome?: Outcome): McpwireError | RpcError {
+    const message = printable(this.redact(`${what}: ${messageOf(error)}`));
+    if (error instanceof RpcError) return new RpcError(error.code, message, this.#redactData(error.data));
+    if (error instanceof McpwireError) return restate(error, { message, outcome });
+    return new McpwireError('CONNECTION_LOST', message, { outcome: 'unknown', cause: error });
+  }
+
+  #redactData(data: unknown): unknown {
+    const redact = (_key: string, value: unknown): unknown => {
+      if (typeof value === 'string') return this.redact(value);
+      if (!isObject(value)) return value;
+      return Object.fromEntries(Object.entries(value).map(([key, member]) => [this.redact(key), member]));
+    };
+    return data === undefined ? undefined : JSON.parse(JSON.stringify(data, redact));
   }
 }

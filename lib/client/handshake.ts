@@ -1,169 +1,337 @@
 /**
- * Finds the era that a server speaks (2026-07-28, Basic, "Versioning", on backward compatibility).
+ * Finds the transport and the era that a server speaks (2026-07-28, "Backward Compatibility", in Versioning and in
+ * each transport). Each candidate is opened in turn, and probed with `server/discover`.
  *
- *   server/discover  ->  a result that lists a modern revision, or a modern error   modern
- *                    ->  any other answer, or silence                               initialize
- *                    ->  the server dies                                            start it again, initialize
+ *   The probe gets…                                       So the server is…
+ *   a result, or -32022, that lists revisions             of the newest that we share
+ *   -32021, or -32020 over Streamable HTTP                modern
+ *   any other result or error; another 4xx, 500 or 501    legacy: send initialize
+ *   no answer in 3 s                                      legacy, unless the answer comes with that to initialize
+ *   the end of the process or the socket                  legacy: start it again, and send initialize first
+ *   401, 403, 429, another 5xx, no connection             not known, and that is reported
  *
- * Legacy servers were never told what to do with a request before `initialize`, and do all of these.
+ * Legacy servers were never told what to do with a request before `initialize`, and they do all of these. If
+ * `initialize` too gets a 4xx, or something that is not MCP, the next candidate is tried.
  */
 import { McpwireError, messageOf, RpcError } from '../jsonrpc/errors.ts';
-import { newestRevision, type Revision } from '../protocol/revisions.ts';
+import { isObject, type JsonObject } from '../jsonrpc/messages.ts';
+import { HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION } from '../protocol/meta.ts';
+import { newestRevision, REVISIONS, VERSIONS, type Revision } from '../protocol/revisions.ts';
+import { waitAtMost } from '../transports/backoff.ts';
+import { classify, kindOf } from '../transports/failures.ts';
+import { excerpt } from '../wire/text.ts';
+import type { Call } from './call.ts';
 import type { Candidate } from './candidates.ts';
-import { Connection } from './connection.ts';
-import type { Context } from './context.ts';
-import type { Era } from './era.ts';
-import { initialize, pingWhileIdle } from './legacy.ts';
-import { callModern, ModernEra } from './modern.ts';
-import { isModernError, judgeError, judgeResult, type Finding } from './probe.ts';
+import type { Connection } from './connection.ts';
+import { Deadline, type WaitingDeadlines } from './deadline.ts';
+import type { ClientFacts, Era } from './era.ts';
+import { initialize, type LegacyEra } from './legacy.ts';
+import { httpFailureBehind } from './leniency.ts';
+import { ModernEra, ModernRequests } from './modern.ts';
+import type { Settings } from './options.ts';
 
 const SILENCE_MS = 3000;
+/** A server that has just woken up may answer `initialize` a little before the probe. */
+const LATE_PROBE_MS = 250;
+/** The requests of a handshake have no deadline but the handshake's own. */
+const NO_DEADLINE = { timeoutMs: Infinity, maxTotalMs: Infinity };
 
-/** One step of a handshake: how it went, and a line that also says what it was. */
-export interface Attempt {
+/** One request of a handshake: how it went, and a line that also says what it was. */
+export interface Step {
   how: string;
   line: string;
 }
 
-export class Handshake {
-  readonly #context: Context;
-  readonly #candidate: Candidate;
-  readonly #signal: AbortSignal;
-  readonly #attempts: Attempt[];
-  #connection!: Connection;
+export interface HandshakeOptions {
+  readonly settings: Settings;
+  readonly client: () => ClientFacts;
+  readonly waiting: WaitingDeadlines;
+  /** Aborts the handshake. */
+  readonly signal: AbortSignal | undefined;
+  newConnection(label: string): Connection;
+}
 
-  constructor(context: Context, candidate: Candidate, signal: AbortSignal, attempts: Attempt[] = []) {
-    this.#context = context;
-    this.#candidate = candidate;
-    this.#signal = signal;
-    this.#attempts = attempts;
+/** What the probe found. */
+interface Finding {
+  readonly revision: Revision;
+  /** What a modern server said of itself. A modern revision without this is one to probe again with. */
+  readonly discovered?: JsonObject;
+}
+
+const LEGACY: Finding = { revision: newestRevision('legacy') };
+
+/** One connect or reconnect, within `connectTimeoutMs`. Whoever makes one must `end` it. */
+export class Handshake {
+  readonly steps: Step[] = [];
+  readonly #options: HandshakeOptions;
+  readonly #controller = new AbortController();
+  readonly #deadline: Deadline;
+  readonly #renewals = { count: 0 };
+  #candidate!: Candidate;
+  #connection: Connection | undefined;
+
+  constructor(options: HandshakeOptions) {
+    const { settings, signal } = options;
+    const timeout = `No MCP answer came in ${settings.connectTimeoutMs} ms (connectTimeoutMs).`;
+    this.#options = options;
+    this.#deadline = new Deadline(settings.connectTimeoutMs, () => this.#stop(new McpwireError('TIMEOUT', timeout)));
+    if (signal?.aborted) this.#abort();
+    else signal?.addEventListener('abort', this.#abort);
   }
 
-  /** `known` is what an earlier connection found. A failed handshake leaves no process or socket behind. */
-  async run(known?: Revision): Promise<Era> {
-    const abort = (): void => void this.#connection.close(this.#signal.reason as McpwireError);
-    this.#signal.addEventListener('abort', abort);
+  /** Aborts when the handshake has timed out or was aborted. */
+  get signal(): AbortSignal {
+    return this.#controller.signal;
+  }
+
+  /** `previous` is the connection that this one replaces. A failure leaves no process or socket behind. */
+  async run(candidates: readonly Candidate[], previous?: Era): Promise<{ candidate: Candidate; era: Era }> {
+    const found = await this.#options.waiting.during(this.#deadline, this.#tryEach(candidates, previous));
+    this.#deadline.clear();
+    return found;
+  }
+
+  end(): void {
+    this.#deadline.clear();
+    this.#options.signal?.removeEventListener('abort', this.#abort);
+    if (this.#connection) this.#connection.handshakeRenewals = undefined;
+  }
+
+  readonly #abort = (): void => {
+    this.#stop(new McpwireError('ABORTED', 'It was aborted.', { cause: this.#options.signal?.reason }));
+  };
+
+  #stop(reason: McpwireError): void {
+    this.#controller.abort(reason);
+    void this.#connection?.close(reason);
+  }
+
+  // The transport
+
+  async #tryEach(candidates: readonly Candidate[], previous?: Era): Promise<{ candidate: Candidate; era: Era }> {
+    const queue = [...candidates];
+    let firstStatus: number | undefined;
+    for (const candidate of queue) {
+      try {
+        return { candidate, era: await this.#try(candidate, previous) };
+      } catch (error) {
+        const failure = isModernError(error) ? undefined : httpFailureBehind(error);
+        const wrongEndpoint = classify(failure).wrongEndpoint || kindOf(failure) === 'timeout';
+        if (this.signal.aborted || candidates.length === 1 || !wrongEndpoint) throw error;
+        if (kindOf(failure) === 'timeout' && candidate.patient) queue.push(candidate.patient);
+        if (candidate === queue[0]) firstStatus = failure?.status;
+      }
+    }
+    const hint = 'Nothing there speaks MCP. Is this the MCP endpoint? It is commonly /mcp.';
+    throw new McpwireError('NOT_MCP', hint, { status: firstStatus });
+  }
+
+  async #try(candidate: Candidate, previous: Era | undefined): Promise<Era> {
+    this.#candidate = candidate;
     try {
       await this.#open();
-      const era = await this.#negotiate(known);
-      if (this.#connection.cause) throw this.#connection.cause;
+      const era = await this.#findEra(previous);
+      if (era.connection.cause) throw era.connection.cause;
       return era;
     } catch (error) {
-      const { cause } = this.#connection;
-      await this.#connection.close();
-      throw cause ?? error;
-    } finally {
-      this.#signal.removeEventListener('abort', abort);
+      const cause = this.#connection?.cause;
+      await this.#connection?.close();
+      throw cause?.code === 'CLOSED' ? error : (cause ?? error);
     }
   }
 
+  /** Closes the connection that was being tried, if there is one, and opens another. */
   async #open(): Promise<void> {
-    const connection = (this.#connection = new Connection(this.#context));
+    await this.#connection?.close();
+    this.signal.throwIfAborted();
+    const connection = (this.#connection = this.#options.newConnection(this.#candidate.label));
+    connection.handshakeRenewals = this.#renewals;
     const transport = await this.#candidate.open(connection);
-    this.#signal.throwIfAborted();
+    this.signal.throwIfAborted();
     connection.start(transport);
   }
 
-  async #negotiate(known: Revision | undefined): Promise<Era> {
-    const pinned = this.#context.settings.pinnedRevision;
-    if (pinned?.era === 'legacy') return this.#initialize(pinned);
-    if (pinned) return this.#modern(await this.#probe(pinned));
-    try {
-      if (known?.era === 'legacy') return await this.#initialize(known);
-    } catch (error) {
-      if (!(error instanceof RpcError)) throw error;
+  // The era
+
+  async #findEra(previous: Era | undefined): Promise<Era> {
+    const pinned = this.#options.settings.pinnedRevision;
+    if (pinned?.era === 'legacy') return this.#startLegacy(await this.#initialize(pinned));
+    if (pinned) return this.#startModern(await this.#probe(pinned));
+
+    const asBefore = previous?.revision.era === 'legacy' ? await this.#initializeAsBefore(previous) : undefined;
+    if (asBefore) return asBefore;
+    // A server that was modern did not die of the probe, so it is given a second one.
+    for (let probes = previous?.revision.era === 'modern' ? 2 : 1; probes > 0; probes--) {
+      try {
+        return await this.#probeThenInitialize();
+      } catch (error) {
+        if (kindOf(error) !== 'broken' && kindOf(error) !== 'sessionLost') throw error;
+        await this.#open();
+      }
     }
-    try {
-      return await this.#findEra();
-    } catch (error) {
-      if (!(error instanceof McpwireError && ['CONNECTION_LOST', 'SESSION_LOST'].includes(error.code))) throw error;
-      await this.#connection.close();
-      await this.#open();
-      return this.#initialize(newestRevision('legacy'));
-    }
+    return this.#startLegacy(await this.#initialize(LEGACY.revision));
   }
 
-  async #findEra(): Promise<Era> {
-    let finding: Finding | undefined;
-    await this.#orSilence(this.#probe(newestRevision('modern')).then((found) => (finding = found)));
-    if (finding?.discovered) return this.#modern(finding);
+  /** A legacy server is not probed again, unless it refuses this or has become another server. */
+  async #initializeAsBefore(previous: Era): Promise<Era | undefined> {
+    let era: LegacyEra;
     try {
-      return await this.#initialize(finding?.revision ?? newestRevision('legacy'));
+      era = await this.#initialize(previous.revision);
+    } catch (error) {
+      if (error instanceof RpcError || httpFailureBehind(error)?.status === 400) return undefined;
+      throw error;
+    }
+    const [before, now] = [previous, era].map(
+      ({ facts: { serverInfo } }) => `${serverInfo?.name} ${serverInfo?.version}`,
+    );
+    if (before === now) return this.#startLegacy(era);
+    await this.#open();
+    return undefined;
+  }
+
+  async #probeThenInitialize(): Promise<Era> {
+    let finding: Finding | undefined;
+    const probe = this.#probe(newestRevision('modern')).then((found) => (finding = found));
+    const silent = await this.#isSilent(probe);
+    if (finding?.discovered) return this.#startModern(finding);
+
+    let legacy: LegacyEra;
+    try {
+      legacy = await this.#initialize(finding?.revision ?? LEGACY.revision);
     } catch (error) {
       // A modern server that was only slow has answered the probe by now, or says what it is in refusing this.
       if (!finding?.discovered && isModernError(error)) finding = await this.#probe(newestRevision('modern'));
       if (!finding?.discovered) throw error;
-      return this.#modern(finding);
+      return this.#startModern(finding);
+    }
+    if (silent) await waitAtMost(LATE_PROBE_MS, probe);
+    return finding?.discovered ? this.#returnToModern(finding) : this.#startLegacy(legacy);
+  }
+
+  /** A slow server of both eras has answered both requests. Some then hold that connection to the legacy era. */
+  async #returnToModern({ revision }: Finding): Promise<Era> {
+    let finding = await this.#probe(revision);
+    if (!finding.discovered) {
+      await this.#open();
+      finding = await this.#probe(revision);
+    }
+    return finding.discovered
+      ? this.#startModern(finding)
+      : this.#startLegacy(await this.#initialize(finding.revision));
+  }
+
+  /** After silence the probe is left in flight, because a cancellation would be one more message to trip over. */
+  async #isSilent(probe: Promise<unknown>): Promise<boolean> {
+    let deadline!: Deadline;
+    const silence = new Promise<true>((resolve) => (deadline = new Deadline(SILENCE_MS, () => resolve(true))));
+    try {
+      const silent = await this.#options.waiting.during(deadline, Promise.race([silence, probe.then(() => false)]));
+      if (silent) this.#record('server/discover', `no answer in ${SILENCE_MS} ms`);
+      return silent;
+    } finally {
+      deadline.clear();
     }
   }
 
-  async #initialize(offer: Revision): Promise<Era> {
-    const era = await this.#noted('initialize', initialize(this.#context, this.#connection, offer));
-    this.#note('initialize', `agreed on ${era.revision.version}`);
-    // A probe that met silence would pass for a request in flight for as long as the connection lasts.
-    this.#connection.dispatcher.failAll(new McpwireError('ABORTED', 'The era was found without it.'));
-    if (this.#candidate.transport === 'sse') pingWhileIdle(this.#context, this.#connection);
-    return era;
-  }
-
-  #modern({ revision, discovered }: Finding): Era {
-    if (!discovered) {
-      const pinned = this.#context.settings.protocolVersion;
-      throw new McpwireError('UNSUPPORTED', `${pinned} is pinned, but the server does not speak it.`);
+  async #probe(asked: Revision, mayProbeAgain = true): Promise<Finding> {
+    const connection = this.#connection!;
+    const requests = new ModernRequests(connection, asked, this.#options.client);
+    let finding: Finding;
+    try {
+      finding = readDiscovery(await this.#step('server/discover', (call) => requests.discover(call)));
+      this.#record('server/discover', `offers ${finding.discovered ? finding.revision.version : 'no modern revision'}`);
+    } catch (error) {
+      finding = readProbeFailure(error, asked, this.#candidate);
+      if (finding.discovered) {
+        connection.warnOfPeerFault(`refused server/discover: ${connection.quote(messageOf(error))}`);
+      }
     }
-    const overHttp = this.#candidate.transport === 'streamable-http';
-    return new ModernEra(this.#context, this.#connection, revision, discovered, overHttp);
-  }
-
-  /** After silence the probe is left in flight: a cancellation would be one more line to choke on. */
-  #orSilence(probe: Promise<unknown>): Promise<unknown> {
-    return new Promise((resolve, reject) => {
-      const silence = this.#connection.after(SILENCE_MS, () => {
-        resolve(this.#note('server/discover', `no answer in ${SILENCE_MS} ms`));
-      });
-      void probe.then(resolve, reject).finally(() => silence.clear());
-    });
-  }
-
-  async #probe(asked: Revision, mayAskAgain = true): Promise<Finding> {
-    const connection = this.#connection;
-    const { result } = callModern(this.#context, connection, asked, 'server/discover');
-    const finding = await this.#noted('server/discover', result).then(
-      (discovered) => {
-        const finding = judgeResult(discovered);
-        this.#note('server/discover', `offers ${finding.discovered ? finding.revision.version : 'no modern revision'}`);
-        return finding;
-      },
-      (error: unknown) => {
-        const finding = judgeError(error, asked);
-        if (finding.discovered) connection.forgive(`refused server/discover: ${connection.quote(messageOf(error))}`);
-        return finding;
-      },
-    );
     if (finding.discovered || finding.revision.era === 'legacy') return finding;
-    if (mayAskAgain) return this.#probe(finding.revision, false);
+    if (mayProbeAgain) return this.#probe(finding.revision, false);
     throw new McpwireError('UNSUPPORTED', `The server lists ${finding.revision.version} as supported, but refuses it.`);
   }
 
-  async #noted<T>(method: string, step: Promise<T>): Promise<T> {
+  #initialize(offer: Revision): Promise<LegacyEra> {
+    const { capabilities } = this.#options.client();
+    return this.#step('initialize', (call) => initialize(this.#connection!, call, offer, capabilities));
+  }
+
+  async #startLegacy(era: LegacyEra): Promise<Era> {
+    // A probe that met silence would otherwise count as in flight for as long as the connection lasts.
+    era.connection.abandonRequests(ABANDONED);
+    await this.#step('initialize', () => era.start());
+    this.#record('initialize', `agreed on ${era.revision.version}`);
+    if (this.#candidate.needsPing) era.pingWhileIdle();
+    return era;
+  }
+
+  #startModern({ revision, discovered }: Finding): Era {
+    if (!discovered) {
+      const pinned = this.#options.settings.protocolVersion;
+      throw new McpwireError('UNSUPPORTED', `${pinned} is pinned, but the server does not speak it.`);
+    }
+    const requests = new ModernRequests(this.#connection!, revision, this.#options.client);
+    return new ModernEra(requests, discovered, this.#candidate.transport === 'streamable-http');
+  }
+
+  // The account of what was tried
+
+  async #step<T>(method: string, send: (call: Call) => Promise<T>): Promise<T> {
+    const connection = this.#connection!;
     try {
-      return await step;
+      return await connection.withOwnCall(send, NO_DEADLINE);
     } catch (error) {
-      this.#note(method, describeFailure(error, this.#connection));
+      if (error !== ABANDONED && connection === this.#connection) this.#record(method, describe(error, connection));
       throw error;
     }
   }
 
-  #note(method: string, how: string): void {
-    // A probe that was given up on may still settle.
-    if (this.#connection.revision && method !== 'initialize') return;
+  #record(method: string, how: string): void {
     const { transport, label } = this.#candidate;
     const where = how.includes(label) ? transport : `${transport} ${label}`;
-    this.#attempts.push({ how, line: this.#context.secrets.redact(`${where}, ${method}: ${how}`) });
+    this.steps.push({ how, line: `${where}, ${method}: ${how}` });
   }
 }
 
-function describeFailure(error: unknown, connection: Connection): string {
+const ABANDONED = new McpwireError('ABORTED', 'The era was found without it.');
+
+function readDiscovery(discovered: JsonObject): Finding {
+  if (!Array.isArray(discovered.supportedVersions)) return LEGACY;
+  const revision = newestShared(discovered.supportedVersions);
+  return revision.era === 'modern' ? { revision, discovered } : { revision };
+}
+
+/** Throws the error again if it says nothing about the era. */
+function readProbeFailure(error: unknown, asked: Revision, { transport }: Candidate): Finding {
+  if (error instanceof RpcError) {
+    if (error.code === UNSUPPORTED_VERSION) {
+      return { revision: newestShared(isObject(error.data) ? [error.data.supported ?? []].flat() : []) };
+    }
+    // Where we send no headers, a relay has passed the request on over HTTP without them. It cannot carry the modern era.
+    if (error.code === HEADER_MISMATCH && transport !== 'streamable-http') return LEGACY;
+    return isModernError(error) ? { revision: asked, discovered: {} } : LEGACY;
+  }
+  if (!(error instanceof McpwireError)) throw error;
+  const redirected = error.code === 'HTTP_STATUS' && error.status! < 400;
+  // Some servers crash on a method that they do not know, so a 500 is worth one `initialize`.
+  const refused = classify(error).wrongEndpoint || kindOf(error) === 'serverError' || error.code === 'INVALID_RESPONSE';
+  if (refused && !redirected) return LEGACY;
+  throw error;
+}
+
+function newestShared(versions: unknown[]): Revision {
+  const shared = REVISIONS.find(({ version }) => versions.includes(version));
+  if (shared) return shared;
+  const theirs = excerpt(JSON.stringify(versions));
+  throw new McpwireError('UNSUPPORTED', `The server speaks ${theirs}, and this client ${VERSIONS.join(', ')}.`);
+}
+
+/** Whether only a modern server sends this error. */
+export function isModernError(error: unknown): boolean {
+  return error instanceof RpcError && [HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION].includes(error.code);
+}
+
+function describe(error: unknown, connection: Connection): string {
   if (error === connection.cause) return connection.briefCause;
   if (!(error instanceof RpcError)) return messageOf(error);
   return error.cause ? messageOf(error.cause) : `error ${error.code}, ${connection.quote(error.message)}`;

@@ -4,25 +4,44 @@
  *   initialize                  ->  the agreed revision, the server's capabilities
  *   notifications/initialized
  *
- * From then on the server remembers the connection: its log level, its subscriptions. It asks for input with requests
- * of its own, which `Connection` hands to `Answerer`.
+ * From then on the server remembers the connection, with its log level and its subscriptions. It asks for input with
+ * requests of its own, which go to `questions.ts`.
  */
 import { McpwireError, METHOD_NOT_FOUND, RpcError } from '../jsonrpc/errors.ts';
 import { isId, type JsonObject, type Notification } from '../jsonrpc/messages.ts';
-import { MAX_TIMER_MS } from '../protocol/backoff.ts';
 import { findRevision, type Revision } from '../protocol/revisions.ts';
-import type { LogLevel } from '../protocol/types.ts';
+import type { ClientCapabilities, LogLevel } from '../protocol/types.ts';
+import { MAX_TIMER_MS } from '../transports/backoff.ts';
+import { kindOf, type FailureKind } from '../transports/failures.ts';
+import type { Call } from './call.ts';
 import type { Connection } from './connection.ts';
-import type { Context } from './context.ts';
-import type { Era, ServerFacts, Wanted } from './era.ts';
-import { serverFacts } from './leniency.ts';
-import { Operation } from './operation.ts';
+import { NO_SUBSCRIPTION, type Era, type ServerSubscription, type Topic } from './era.ts';
+import { refusesLegacyRevision, serverFacts, type ServerFacts } from './leniency.ts';
+import type { RequestOptions } from './options.ts';
+
+/** The failures of a ping that say nothing about the session, because the ping never got to it. */
+const NOT_REACHED: readonly FailureKind[] = [
+  'unreachable',
+  'broken',
+  'shuttingDown',
+  'badGateway',
+  'unavailable',
+  'overloaded',
+  'unauthorized',
+];
 
 /** Offers a revision. The server may answer with another, which we take if we speak it and none is pinned. */
-export async function initialize(context: Context, connection: Connection, offer: Revision): Promise<Era> {
-  const { clientInfo, pinnedRevision } = context.settings;
-  const params = { protocolVersion: offer.version, capabilities: context.answerer.capabilities, clientInfo };
-  const result = await connection.call('initialize', params).result;
+export async function initialize(
+  connection: Connection,
+  call: Call,
+  offer: Revision,
+  declared: ClientCapabilities,
+): Promise<LegacyEra> {
+  const { clientInfo, pinnedRevision } = connection.settings;
+  const capabilities = { ...declared, ...(declared.roots && { roots: { listChanged: true, ...declared.roots } }) };
+  const params = call.paramsFor('initialize', { protocolVersion: offer.version, capabilities, clientInfo });
+  connection.setRevision(undefined);
+  const result = await connection.request(call, 'initialize', params);
 
   if (typeof result.protocolVersion !== 'string') {
     throw new McpwireError('NOT_MCP', 'The answer to initialize has no protocolVersion, so it is not MCP.');
@@ -32,108 +51,104 @@ export async function initialize(context: Context, connection: Connection, offer
     const why = pinnedRevision ? `${offer.version} is pinned` : 'this client does not speak it';
     throw new McpwireError('UNSUPPORTED', `The server chose ${connection.quote(result.protocolVersion)}, but ${why}.`);
   }
-  connection.revision = revision;
-  const era = new LegacyEra(context, connection, revision, serverFacts(result, result.serverInfo));
-  await connection.notify('notifications/initialized');
-  return era;
+  return new LegacyEra(connection, revision, serverFacts(result, result.serverInfo), capabilities);
 }
 
-/**
- * The heartbeat of HTTP+SSE, whose POSTs may go on being accepted after its stream has vanished. A server that is busy
- * with a call need not answer a ping, so only an idle one is sent any.
- */
-export function pingWhileIdle(context: Context, connection: Connection): void {
-  const { heartbeatMs } = context.settings;
-  const unanswered = ({ code }: McpwireError): void => {
-    const silence = `The server did not answer a ping within ${heartbeatMs} ms (heartbeatMs).`;
-    if (code === 'TIMEOUT') connection.fail(new McpwireError('CONNECTION_LOST', silence));
-  };
-  const beat = (): void => {
-    if (connection.dispatcher.awaited > 0) return;
-    Operation.once(context, connection, 'ping', undefined, { timeoutMs: heartbeatMs }).catch(unanswered);
-  };
-  const timer = setInterval(beat, Math.min(heartbeatMs, MAX_TIMER_MS));
-  void connection.ended.then(() => clearInterval(timer));
-}
-
-class LegacyEra implements Era {
+export class LegacyEra implements Era {
   readonly connection: Connection;
   readonly revision: Revision;
   readonly facts: ServerFacts;
-  readonly #context: Context;
-  readonly #subscribed = new Set<string>();
+  readonly topicsPerSubscription = 1;
+  readonly #declared: ClientCapabilities;
+  /** By URI. Two POSTs may overtake each other, so a new subscription waits until the last one is over. */
+  readonly #unsubscribing = new Map<string, Promise<unknown>>();
 
-  constructor(context: Context, connection: Connection, revision: Revision, facts: ServerFacts) {
+  constructor(connection: Connection, revision: Revision, facts: ServerFacts, declared: ClientCapabilities) {
     this.connection = connection;
     this.revision = revision;
     this.facts = facts;
-    this.#context = context;
-    connection.intercept = (notification) => this.#intercept(notification);
+    this.#declared = declared;
   }
 
-  request(operation: Operation): Promise<JsonObject> {
-    return operation.send(this.connection, operation.params);
+  /** Ends the handshake. */
+  start(): Promise<void> {
+    this.connection.setRevision(this.revision);
+    this.connection.intercept = (notification) => this.#intercept(notification);
+    return this.connection.notify('notifications/initialized');
   }
 
-  async setLogLevel(level: LogLevel): Promise<void> {
-    if (this.facts.capabilities.logging) await this.#once('logging/setLevel', { level });
+  request(call: Call, method: string, params: JsonObject | undefined): Promise<JsonObject> {
+    const result = this.connection.request(call, method, params);
+    // A server with sessions that is replaced by one of another revision says 404. One with none has only this.
+    return this.connection.sessionless ? result.catch((error: unknown) => this.#checkRevision(error)) : result;
   }
 
-  /** Changes to lists come unasked. */
-  async follow({ uris }: Wanted): Promise<Map<string, Error>> {
-    const refused = new Map<string, Error>();
-    for (const uri of this.#subscribed) {
-      if (uris.has(uri)) continue;
-      this.#subscribed.delete(uri);
-      await this.#refusalOf('resources/unsubscribe', { uri });
-    }
-    for (const uri of uris) {
-      if (this.#subscribed.has(uri)) continue;
-      const refusal = await this.#refusalOf('resources/subscribe', { uri });
-      if (refusal) refused.set(uri, refusal);
-      else this.#subscribed.add(uri);
-    }
-    return refused;
+  async setLogLevel(call: Call, level: LogLevel): Promise<void> {
+    const method = 'logging/setLevel';
+    if (this.facts.capabilities.logging) await this.request(call, method, call.paramsFor(method, { level }));
+  }
+
+  async rootsChanged(): Promise<void> {
+    if (this.#declared.roots?.listChanged) await this.connection.notify('notifications/roots/list_changed');
+  }
+
+  /** Changes to lists come without being asked for. */
+  async subscribe([uri]: readonly Topic[], meta: JsonObject | undefined): Promise<ServerSubscription> {
+    if (typeof uri !== 'string') return NO_SUBSCRIPTION;
+    await this.#unsubscribing.get(uri);
+    await this.#ownRequest('resources/subscribe', { uri }, { meta });
+    const cancel = async (): Promise<void> => {
+      const unsubscribed = this.#ownRequest('resources/unsubscribe', { uri }, { meta }).catch(() => {});
+      this.#unsubscribing.set(uri, unsubscribed);
+      await unsubscribed;
+      this.#unsubscribing.delete(uri);
+    };
+    return { declined: new Set(), cancel };
   }
 
   async survived(): Promise<boolean> {
     if (this.connection.sessionless) return false;
     try {
-      const refusal = await this.#refusalOf('ping');
-      return !refusal || refusal.code === METHOD_NOT_FOUND;
+      await this.#ownRequest('ping');
+      return true;
     } catch (error) {
-      // Only a server that is still out of reach leaves the question open.
-      const { code, status = 0 } = error as McpwireError;
-      const unreached = ['CONNECT_FAILED', 'CONNECTION_LOST', 'UNAUTHORIZED'].includes(code);
-      if (!this.connection.cause && (unreached || (code === 'HTTP_STATUS' && (status === 429 || status > 501))))
-        throw error;
-      return false;
+      if (!this.connection.cause && NOT_REACHED.includes(kindOf(error))) throw error;
+      return error instanceof RpcError && error.code === METHOD_NOT_FOUND;
     }
   }
 
-  /** Subscriptions are no requests, and end with the session. */
-  retire(): void {}
-
-  #once(method: string, params?: JsonObject): Promise<JsonObject> {
-    return Operation.once(this.#context, this.connection, method, params);
+  /**
+   * The heartbeat for a transport that has none, such as HTTP+SSE, whose POSTs may still be accepted after its stream
+   * has vanished. A server that is busy with a call need not answer a ping, so only an idle one is sent any.
+   */
+  pingWhileIdle(): void {
+    const { connection } = this;
+    const { heartbeatMs } = connection.settings;
+    const onFailure = (error: unknown): void => {
+      const silence = `The server did not answer a ping within ${heartbeatMs} ms (heartbeatMs).`;
+      if (kindOf(error) === 'timeout') connection.fail(new McpwireError('CONNECTION_LOST', silence));
+    };
+    const beat = (): void => {
+      if (connection.idle) this.#ownRequest('ping', undefined, { timeoutMs: heartbeatMs }).catch(onFailure);
+    };
+    const timer = setInterval(beat, Math.min(heartbeatMs, MAX_TIMER_MS));
+    connection.onEnd(() => clearInterval(timer));
   }
 
-  /** Returns the server's error, if it answers with one. A local failure is still thrown. */
-  async #refusalOf(method: string, params?: JsonObject): Promise<RpcError | undefined> {
-    try {
-      await this.#once(method, params);
-      return undefined;
-    } catch (error) {
-      if (error instanceof RpcError) return error;
-      throw error;
-    }
+  #ownRequest(method: string, params?: JsonObject, options?: RequestOptions): Promise<JsonObject> {
+    return this.connection.withOwnCall((call) => this.request(call, method, call.paramsFor(method, params)), options);
+  }
+
+  #checkRevision(error: unknown): never {
+    const { connection, revision } = this;
+    throw refusesLegacyRevision(error) ? connection.revisionRefused(revision, error) : error;
   }
 
   /** A legacy server's cancellation names a request of its own. */
   #intercept({ method, params }: Notification): boolean {
     if (method !== 'notifications/cancelled') return false;
     const withdrawn = new McpwireError('ABORTED', 'The server withdrew its question.');
-    if (isId(params?.requestId)) this.connection.dispatcher.abort(params.requestId, withdrawn);
+    if (isId(params?.requestId)) this.connection.abortAnswer(params.requestId, withdrawn);
     return true;
   }
 }

@@ -1,7 +1,7 @@
 /** Reads a paged list to its end (Server utilities, "Pagination"). */
 import { McpwireError } from '../jsonrpc/errors.ts';
 import { isObject, type JsonObject } from '../jsonrpc/messages.ts';
-import type { Link } from '../transports/client-link.ts';
+import type { Connection } from './connection.ts';
 import { itemsOf, nextCursor } from './leniency.ts';
 
 /** Where each list keeps its items, and what identifies one. */
@@ -18,7 +18,7 @@ const MAX_PAGES = 10_000;
 
 export async function listAll(
   method: ListMethod,
-  link: Pick<Link, 'forgive'>,
+  connection: Pick<Connection, 'warnOfPeerFault'>,
   fetchPage: (params: JsonObject | undefined) => Promise<JsonObject>,
 ): Promise<JsonObject[]> {
   const { field, key } = LISTS[method];
@@ -35,8 +35,11 @@ export async function listAll(
       throw new McpwireError('INVALID_RESPONSE', `The result has no "${field}" array.`, { outcome: 'unknown' });
     }
     for (const item of listed) {
-      if (!isObject(item) || typeof item[key] !== 'string') link.forgive(`lists an item with no "${key}" in ${method}`);
-      else if (!items.has(item[key])) items.set(item[key], item);
+      if (!isObject(item) || typeof item[key] !== 'string') {
+        connection.warnOfPeerFault(`lists an item with no "${key}" in ${method}`);
+      } else if (!items.has(item[key])) {
+        items.set(item[key], item);
+      }
     }
     cursor = nextCursor(page, cursors);
   } while (cursor !== undefined);

@@ -1,176 +1,174 @@
 /**
- * The client in the modern era, 2026-07-28 (Basic, "Versioning" and "Patterns").
+ * The client in the modern era, 2026-07-28 (Basic, "Versioning" and "Per-request protocol fields").
  *
  * There is no handshake and the server remembers nothing: each request carries the revision, our capabilities and the
- * log level in its `_meta`. A server that needs input says so in its result, and we ask again with the answers.
+ * log level in its `_meta`. A server that needs input says so in its result, which `questions.ts` takes up.
  */
-import type { Call } from '../jsonrpc/dispatcher.ts';
-import { McpwireError, messageOf, METHOD_NOT_FOUND, RpcError } from '../jsonrpc/errors.ts';
-import { isObject, type JsonObject } from '../jsonrpc/messages.ts';
+import { RpcError } from '../jsonrpc/errors.ts';
+import type { Id, JsonObject } from '../jsonrpc/messages.ts';
 import { HEADER_MISMATCH, META, metaOf } from '../protocol/meta.ts';
+import { METHODS } from '../protocol/methods.ts';
 import type { Revision } from '../protocol/revisions.ts';
+import { classify } from '../transports/failures.ts';
+import { ResultCache } from './cache.ts';
+import type { Call } from './call.ts';
 import type { Connection } from './connection.ts';
-import type { Context } from './context.ts';
-import type { Era, ServerFacts, Wanted } from './era.ts';
-import { isComplete, serverFacts } from './leniency.ts';
+import type { ClientFacts, Era, ServerSubscription, Topic } from './era.ts';
+import { httpFailureBehind, mayComeFromLegacyServer, serverFacts, type ServerFacts } from './leniency.ts';
+import { Listens } from './listens.ts';
 import { listAll } from './lists.ts';
-import { ResultCache } from './modern/cache.ts';
-import { mirroredHeaders, ToolHeaders } from './modern/headers.ts';
-import { Listen } from './modern/listen.ts';
-import { Operation } from './operation.ts';
+import { mirroredHeaders, ToolHeaders } from './mirrored-headers.ts';
 
-const MAX_ROUNDS = 20;
+/** Sends requests that say everything anew. The handshake uses one too, for `server/discover`. */
+export class ModernRequests {
+  readonly connection: Connection;
+  readonly revision: Revision;
+  readonly #client: () => ClientFacts;
 
-function withMeta(context: Context, { version }: Revision, params: JsonObject | undefined): JsonObject {
-  const _meta = {
-    [META.protocolVersion]: version,
-    [META.clientInfo]: context.settings.clientInfo,
-    [META.clientCapabilities]: context.answerer.capabilities,
-    [META.logLevel]: context.logLevel,
-    ...metaOf(params),
-  };
-  return Object.assign({}, params, { _meta });
-}
+  constructor(connection: Connection, revision: Revision, client: () => ClientFacts) {
+    this.connection = connection;
+    this.revision = revision;
+    this.#client = client;
+  }
 
-/** Sends a request that has no deadline of its own: `server/discover`, or a listen. */
-export function callModern(
-  context: Context,
-  connection: Connection,
-  revision: Revision,
-  method: string,
-  params?: JsonObject,
-): Call {
-  return connection.call(method, withMeta(context, revision, params), mirroredHeaders(revision, method, params));
-}
+  /** What the params have in `_meta` wins, so one request can declare capabilities of its own. */
+  send(
+    call: Call,
+    method: string,
+    params: JsonObject | undefined,
+    headers = mirroredHeaders(this.revision, method, params),
+    onSent?: (id: Id) => void,
+  ): Promise<JsonObject> {
+    const { capabilities, logLevel } = this.#client();
+    const _meta = {
+      [META.protocolVersion]: this.revision.version,
+      [META.clientInfo]: this.connection.settings.clientInfo,
+      [META.clientCapabilities]: capabilities,
+      [META.logLevel]: logLevel,
+      ...metaOf(params),
+    };
+    return this.connection.request(call, method, Object.assign({}, params, { _meta }), headers, onSent);
+  }
 
-/** Only under a 400 did the server stop at the headers. Under a 200 a tool may have run, and then thrown this code. */
-function isHeaderRefusal(error: unknown): boolean {
-  return (
-    error instanceof RpcError &&
-    error.code === HEADER_MISMATCH &&
-    (error.cause as McpwireError | undefined)?.status === 400
-  );
+  discover(call: Call): Promise<JsonObject> {
+    this.connection.setRevision(this.revision);
+    return this.send(call, 'server/discover', call.paramsFor('server/discover', undefined));
+  }
 }
 
 export class ModernEra implements Era {
   readonly connection: Connection;
   readonly revision: Revision;
   readonly facts: ServerFacts;
-  readonly #context: Context;
+  readonly topicsPerSubscription = Infinity;
+  readonly #requests: ModernRequests;
   readonly #cache: ResultCache;
-  readonly #listen: Listen;
+  readonly #listens: Listens;
   /** Only where requests have headers. */
   readonly #toolHeaders: ToolHeaders | undefined;
+  #checkingEra: Promise<boolean> | undefined;
 
-  constructor(context: Context, connection: Connection, revision: Revision, discovered: JsonObject, overHttp: boolean) {
-    const { auth, headers } = context.settings;
+  constructor(requests: ModernRequests, discovered: JsonObject, overHttp: boolean) {
+    const { connection, revision } = requests;
+    const { auth, headers } = connection.settings;
     this.connection = connection;
-    this.revision = connection.revision = revision;
+    this.revision = revision;
     this.facts = serverFacts(discovered, metaOf(discovered)?.[META.serverInfo]);
-    this.#context = context;
-    this.#cache = new ResultCache(typeof auth !== 'object' && typeof headers !== 'function');
-    this.#toolHeaders = overHttp ? new ToolHeaders(connection, () => this.#listTools()) : undefined;
-    this.#listen = new Listen(context, connection, this.facts.capabilities, {
-      open: (notifications) => callModern(context, connection, revision, 'subscriptions/listen', { notifications }),
-      onGap: () => this.#changed('*'),
-    });
+    this.#requests = requests;
+    this.#cache = new ResultCache({ keepsPrivate: typeof auth !== 'object' && typeof headers !== 'function' });
+    this.#toolHeaders = overHttp ? new ToolHeaders(connection, (meta) => this.#listTools(meta)) : undefined;
+    this.#listens = new Listens(connection, this.facts.capabilities, (call, params, onSent) =>
+      this.#send(call, 'subscriptions/listen', params, onSent),
+    );
+    connection.setRevision(revision);
     connection.intercept = (notification) => {
-      this.#changed(notification.method, notification.params?.uri);
-      return this.#listen.intercept(notification);
+      this.#forgetAfter(notification.method, notification.params?.uri);
+      return this.#listens.intercept(notification);
     };
   }
 
-  request(operation: Operation): Promise<JsonObject> {
-    return this.#cache.through(operation, () => this.#complete(operation));
+  request(call: Call, method: string, params: JsonObject | undefined): Promise<JsonObject> {
+    if (!METHODS.get(method)?.cacheable) return this.#send(call, method, params);
+    return this.#cache.through(method, params, async () => {
+      const result = await this.#send(call, method, params);
+      return method === 'tools/list' && this.#toolHeaders ? this.#toolHeaders.learnFrom(result, params) : result;
+    });
   }
 
-  /** The level is read from the context as each request is sent. */
+  /** Each request carries the level. */
   async setLogLevel(): Promise<void> {}
 
-  follow(wanted: Wanted): Promise<Map<string, Error>> {
-    return this.#listen.follow(wanted);
+  /** The server asks for the roots whenever it needs them. */
+  async rootsChanged(): Promise<void> {}
+
+  async subscribe(topics: readonly Topic[], meta: JsonObject | undefined): Promise<ServerSubscription> {
+    const listen = await this.#listens.open(topics, meta);
+    let cancelled = false;
+    void listen.ended?.then(() => cancelled || this.#forgetAfter('*'));
+    const cancel = (): Promise<void> => {
+      cancelled = true;
+      return listen.cancel();
+    };
+    return { ...listen, cancel };
   }
 
-  /** There is nothing to keep. */
+  /** The server holds nothing for a connection. */
   async survived(): Promise<boolean> {
     return false;
   }
 
-  retire(): void {
-    this.#listen.stop();
-  }
-
-  /** Multi round-trip requests: each round is a new request, with the answers and the server's state untouched. */
-  async #complete(operation: Operation): Promise<JsonObject> {
-    for (let round = 1; ; round++) {
-      const result = await this.#send(operation);
-      if (isComplete(result)) return result;
-      const { resultType, inputRequests, requestState } = result;
-
-      operation.mayHaveRun = true;
-      if (resultType !== 'input_required' || (!isObject(inputRequests) && typeof requestState !== 'string')) {
-        const type = this.connection.quote(JSON.stringify(resultType));
-        throw new McpwireError(
-          'INVALID_RESPONSE',
-          `The result, of resultType ${type}, is neither final nor a question.`,
-        );
-      }
-      if (round === MAX_ROUNDS) {
-        throw new McpwireError('LIMIT_EXCEEDED', `The server still wanted input after ${MAX_ROUNDS} rounds.`);
-      }
-      const inputResponses = isObject(inputRequests)
-        ? await operation.wait((signal) => this.#answerAll(inputRequests, signal))
-        : undefined;
-      operation.params = { ...operation.params, inputResponses, requestState: requestState ?? undefined };
-    }
-  }
-
-  async #send(operation: Operation, mayRelist = true): Promise<JsonObject> {
-    const { method, params } = operation;
+  async #send(
+    call: Call,
+    method: string,
+    params: JsonObject | undefined,
+    onSent?: (id: Id) => void,
+    mayListAgain = true,
+  ): Promise<JsonObject> {
     const headers = mirroredHeaders(this.revision, method, params);
     const tools = method === 'tools/call' ? this.#toolHeaders : undefined;
-    if (tools && !tools.known) await operation.wait(() => tools.learn());
+    if (tools && !tools.known) await this.connection.waitForShared(call, () => tools.learn(call.meta));
     tools?.addTo(headers, params);
     try {
-      const result = await operation.send(this.connection, withMeta(this.#context, this.revision, params), headers);
-      return method === 'tools/list' && this.#toolHeaders ? this.#toolHeaders.screen(result, params) : result;
+      return await this.#requests.send(call, method, params, headers, onSent);
     } catch (error) {
-      // The tool's schema changed under us, and the call was refused before it ran.
-      if (!(tools && mayRelist && isHeaderRefusal(error))) throw error;
-      this.#changed('notifications/tools/list_changed');
-      return this.#send(operation, false);
-    }
-  }
-
-  /** One at a time, as a person would want to be asked. */
-  async #answerAll(inputRequests: JsonObject, signal: AbortSignal): Promise<JsonObject> {
-    const answers: [string, JsonObject][] = [];
-    for (const [key, question] of Object.entries(inputRequests)) {
-      const { method, params } = isObject(question) ? question : ({} as JsonObject);
-      signal.throwIfAborted();
-      try {
-        answers.push([
-          key,
-          await this.#context.answerer.answer(String(method), isObject(params) ? params : {}, signal),
-        ]);
-      } catch (cause) {
-        const code = cause instanceof RpcError && cause.code === METHOD_NOT_FOUND ? 'UNSUPPORTED' : 'CALLBACK_FAILED';
-        throw new McpwireError(code, `The server's question was not answered: ${messageOf(cause)}`, { cause });
+      if (tools && mayListAgain && isHeaderRefusal(error)) {
+        // The tool's schema has changed, and the call was refused before it ran.
+        this.#forgetAfter('notifications/tools/list_changed');
+        return this.#send(call, method, params, onSent, false);
       }
+      if (!mayComeFromLegacyServer(error) || this.connection.settings.pinnedRevision) throw error;
+      const stillModern = await this.connection.waitForShared(call, () => this.#isStillModern()).catch(() => true);
+      throw stillModern ? error : this.connection.revisionRefused(this.revision, error);
     }
-    return Object.fromEntries(answers);
   }
 
-  #listTools(): Promise<unknown> {
-    return listAll('tools/list', this.connection, (params) => {
-      const operation = new Operation(this.#context, 'tools/list', params);
-      return this.request(operation).finally(() => operation.end());
-    });
+  /** The endpoint may have been rolled back to an older server. Asks it once, for all the requests that wonder. */
+  #isStillModern(): Promise<boolean> {
+    return (this.#checkingEra ??= this.connection
+      .withOwnCall((call) => this.#requests.discover(call))
+      .then(
+        ({ supportedVersions }) =>
+          Array.isArray(supportedVersions) && supportedVersions.includes(this.revision.version),
+        (error: unknown) => !(error instanceof RpcError || classify(error).wrongEndpoint),
+      )
+      .finally(() => (this.#checkingEra = undefined)));
+  }
+
+  #listTools(meta: JsonObject | undefined): Promise<unknown> {
+    const method = 'tools/list';
+    return listAll(method, this.connection, (params) =>
+      this.connection.withOwnCall((call) => this.request(call, method, call.paramsFor(method, params)), { meta }),
+    );
   }
 
   /** `method` is a notification's, or `*` when any may have been missed. */
-  #changed(method: string, uri?: unknown): void {
+  #forgetAfter(method: string, uri?: unknown): void {
     this.#cache.invalidate(method, uri);
     if (method === '*' || method === 'notifications/tools/list_changed') this.#toolHeaders?.forget();
   }
+}
+
+/** Only under a 400 did the server stop at the headers. Under a 200 a tool may have run, and then thrown this code. */
+function isHeaderRefusal(error: unknown): boolean {
+  return error instanceof RpcError && error.code === HEADER_MISMATCH && httpFailureBehind(error)?.status === 400;
 }

@@ -1,9 +1,12 @@
-/** What a caller gives to the client and hears from it. */
+/** What a caller gives to the client and hears from it, and the defaults. */
+import { McpwireError } from '../jsonrpc/errors.ts';
 import type { Transport } from '../jsonrpc/transport.ts';
-import type { ProtocolVersion } from '../protocol/revisions.ts';
+import { findRevision, VERSIONS, type ProtocolVersion, type Revision } from '../protocol/revisions.ts';
 import type * as mcp from '../protocol/types.ts';
-import type { TlsOptions } from '../transports/http/agent.ts';
+import { DEFAULT_DELAYS, type Delays } from '../transports/backoff.ts';
 import type { AuthProvider } from '../transports/http/auth-provider.ts';
+import type { TlsOptions } from '../transports/http/send.ts';
+import { MCPWIRE } from '../version.ts';
 import type { WireEvent } from '../wire/events.ts';
 import type { TransportName } from './detect.ts';
 
@@ -17,6 +20,8 @@ export type Target = string | URL | ServerEntry | (() => Transport);
 
 /** An object, or the pairs of a `Headers` or a `Map`. */
 type GivenHeaders = Record<string, string> | Iterable<readonly [string, string]>;
+
+type Meta = Record<string, unknown>;
 
 export interface ConnectOptions {
   /** Pins the transport; nothing else is tried. */
@@ -47,6 +52,8 @@ export interface ConnectOptions {
   roots?: readonly mcp.Root[] | (() => readonly mcp.Root[] | Promise<readonly mcp.Root[]>);
   /** Merged over what the three above declare: for URL elicitation, sampling with tools, and extensions. */
   capabilities?: mcp.ClientCapabilities;
+  /** Merged into the `_meta` of each request. A function is called for each of yours, in your async context. */
+  meta?: Meta | (() => Meta | undefined | Promise<Meta | undefined>);
   observe?: (event: WireEvent) => void;
   clientInfo?: mcp.Implementation;
   /** Aborts `connect`. It has no effect once `connect` has resolved. */
@@ -72,6 +79,8 @@ export interface RequestOptions {
   timeoutMs?: number;
   maxTotalMs?: number;
   onProgress?: (progress: mcp.Progress) => void;
+  /** Merged into the request's `_meta`, over the `meta` of `connect`. */
+  meta?: Meta | undefined;
 }
 
 export interface CallOptions extends RequestOptions {
@@ -99,4 +108,44 @@ export interface ClientEvents {
   state: [state: ClientState, cause?: Error];
   stderr: [line: string];
   warning: [warning: Warning];
+}
+
+type Defaulted = 'timeoutMs' | 'maxTotalMs' | 'connectTimeoutMs' | 'heartbeatMs' | 'maxMessageBytes' | 'clientInfo';
+
+/** A caller's options, checked and with their defaults filled in. */
+export interface Settings extends Omit<ConnectOptions, Defaulted>, Required<Pick<ConnectOptions, Defaulted>> {
+  pinnedRevision: Revision | undefined;
+  /** Undefined when the client must not reconnect. */
+  backoff: (Delays & { maxAttempts: number | undefined }) | undefined;
+}
+
+export function readOptions(options: ConnectOptions): Settings {
+  const { protocolVersion, reconnect = true } = options;
+  const pinnedRevision = findRevision(protocolVersion);
+  if (protocolVersion !== undefined && !pinnedRevision) {
+    throw new McpwireError('INVALID_ARGUMENT', `protocolVersion must be one of ${VERSIONS.join(', ')}.`);
+  }
+  const backoff = typeof reconnect === 'object' ? reconnect : {};
+  return {
+    ...options,
+    pinnedRevision,
+    clientInfo: options.clientInfo ?? MCPWIRE,
+    timeoutMs: positive('timeoutMs', options.timeoutMs) ?? 60_000,
+    maxTotalMs: positive('maxTotalMs', options.maxTotalMs) ?? 3_600_000,
+    connectTimeoutMs: positive('connectTimeoutMs', options.connectTimeoutMs) ?? 60_000,
+    heartbeatMs: positive('heartbeatMs', options.heartbeatMs) ?? 15_000,
+    maxMessageBytes: positive('maxMessageBytes', options.maxMessageBytes) ?? 64 * 1024 * 1024,
+    backoff: reconnect
+      ? {
+          initialDelayMs: positive('initialDelayMs', backoff.initialDelayMs) ?? DEFAULT_DELAYS.initialDelayMs,
+          maxDelayMs: positive('maxDelayMs', backoff.maxDelayMs) ?? DEFAULT_DELAYS.maxDelayMs,
+          maxAttempts: positive('maxAttempts', backoff.maxAttempts),
+        }
+      : undefined,
+  };
+}
+
+export function positive(name: string, value: number | undefined): number | undefined {
+  if (value === undefined || (typeof value === 'number' && value > 0)) return value;
+  throw new McpwireError('INVALID_ARGUMENT', `${name} must be a number above 0, or Infinity; it is ${String(value)}.`);
 }

@@ -1,47 +1,56 @@
 /** Emits `toolsChanged` with the fresh list: when the server says that it changed, and after a gap if it did. */
-import { messageOf } from '../jsonrpc/errors.ts';
+import { McpwireError, messageOf } from '../jsonrpc/errors.ts';
+import type { Notification } from '../jsonrpc/messages.ts';
 import type { Tool } from '../protocol/types.ts';
-import type { Context } from './context.ts';
+import type { Events } from './events.ts';
+import type { Watcher } from './supervisor.ts';
 
-export class ToolWatch {
-  readonly #context: Context;
+/** Whether the server announced a change, or one is only possible. */
+type Reason = 'announced' | 'possible';
+
+export class ToolWatch implements Watcher {
+  readonly #events: Events;
   readonly #list: () => Promise<Tool[]>;
   /** The last list, as text. */
   #known: string | undefined;
   #refreshing = false;
   /** Why another refresh is due after this one. However many causes come meanwhile, there is one. */
-  #due: 'changed' | 'doubted' | undefined;
+  #due: Reason | undefined;
 
-  constructor(context: Context, list: () => Promise<Tool[]>) {
-    this.#context = context;
+  constructor(events: Events, list: () => Promise<Tool[]>) {
+    this.#events = events;
     this.#list = list;
-    context.signals.on('gap', () => this.#refresh('doubted'));
-    context.signals.on('notification', ({ method }) => {
-      if (method === 'notifications/tools/list_changed') this.#refresh('changed');
-    });
+  }
+
+  onNotification({ method }: Notification): void {
+    if (method === 'notifications/tools/list_changed') this.#refresh('announced');
+  }
+
+  onGap(): void {
+    this.#refresh('possible');
   }
 
   /** The caller listed the tools. While a refresh is under way, that one decides what has changed. */
-  saw(tools: Tool[]): void {
+  onListed(tools: Tool[]): void {
     if (!this.#refreshing || this.#known === undefined) this.#known = JSON.stringify(tools);
   }
 
   /** There is a listener now, which needs a list to compare with. */
-  watched(): void {
-    if (this.#known === undefined) this.#refresh('doubted');
+  onFirstListener(): void {
+    if (this.#known === undefined) this.#refresh('possible');
   }
 
-  #refresh(why: 'changed' | 'doubted'): void {
-    if (!this.#context.events.has('toolsChanged') && (why === 'changed' || this.#known === undefined)) return;
-    if (this.#due !== 'changed') this.#due = why;
+  #refresh(why: Reason): void {
+    if (!this.#events.has('toolsChanged') && (why === 'announced' || this.#known === undefined)) return;
+    if (this.#due !== 'announced') this.#due = why;
     if (!this.#refreshing) void this.#catchUp();
   }
 
   async #catchUp(): Promise<void> {
-    const { events, lifetime } = this.#context;
+    const events = this.#events;
     this.#refreshing = true;
     while (this.#due) {
-      const announced = this.#due === 'changed';
+      const announced = this.#due === 'announced';
       this.#due = undefined;
       try {
         const tools = await this.#list();
@@ -50,7 +59,8 @@ export class ToolWatch {
         this.#known = text;
         if (announced || differs) events.emit('toolsChanged', tools);
       } catch (error) {
-        if (!lifetime.signal.aborted) events.warn('BACKGROUND_FAILURE', messageOf(error));
+        if (!(error instanceof McpwireError && error.code === 'CLOSED'))
+          events.warn('BACKGROUND_FAILURE', messageOf(error));
       }
     }
     this.#refreshing = false;

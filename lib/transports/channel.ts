@@ -3,15 +3,16 @@
  * both ends: every message shares one path, and a request is withdrawn with `notifications/cancelled`.
  */
 import { McpwireError, restate } from '../jsonrpc/errors.ts';
-import type { Message, Notification, Request, Response } from '../jsonrpc/messages.ts';
+import { stringifyJson } from '../jsonrpc/exact-json.ts';
+import type { Id, Message, Notification, Request, Response } from '../jsonrpc/messages.ts';
 import type { Cancel, Exchange, Receive, Transport } from '../jsonrpc/transport.ts';
 import { METHODS } from '../protocol/methods.ts';
 
 export interface Duplex {
   /** Delivers each frame. Settles as `Transport.run` does. */
   run(onFrame: (frame: string) => void): Promise<void>;
-  /** Returns a promise only where one frame can fail alone. */
-  send(frame: string, isRequest?: boolean): Promise<void> | undefined;
+  /** Returns a promise only where one frame can fail alone. `requestId` is given when the frame is a request. */
+  send(frame: string, requestId?: Id): Promise<void> | undefined;
   /** Undefined while there is room to send. Otherwise resolves when there is, or when the duplex ends. */
   room(): Promise<void> | undefined;
   close(): Promise<void>;
@@ -32,7 +33,7 @@ export class Channel implements Transport {
   readonly #duplex: Duplex;
   readonly #read: FrameReader;
   /** Requests held back while the peer is not reading. Here they can still be withdrawn unsent. */
-  readonly #waiting = new Map<Exchange, string>();
+  readonly #waiting = new Map<Exchange, { id: Id; frame: string }>();
 
   constructor(duplex: Duplex, read: FrameReader) {
     this.#duplex = duplex;
@@ -55,14 +56,15 @@ export class Channel implements Transport {
   }
 
   async notify(notification: Notification): Promise<void> {
-    await this.#duplex.send(JSON.stringify(notification));
+    await this.#duplex.send(stringifyJson(notification));
     await this.#duplex.room();
   }
 
   call(request: Request, exchange: Exchange): Cancel {
-    const frame = JSON.stringify(request);
-    if (this.#waiting.size === 0 && !this.#duplex.room()) this.#sendRequest(frame, exchange);
-    else if (this.#waiting.set(exchange, frame).size === 1) void this.#sendWaiting();
+    const { id } = request;
+    const frame = stringifyJson(request);
+    if (this.#waiting.size === 0 && !this.#duplex.room()) this.#sendRequest(id, frame, exchange);
+    else if (this.#waiting.set(exchange, { id, frame }).size === 1) void this.#sendWaiting();
 
     return (reason) => {
       if (this.#waiting.delete(exchange)) return 'unsent';
@@ -83,14 +85,14 @@ export class Channel implements Transport {
   }
 
   async #sendWaiting(): Promise<void> {
-    for (const [exchange, frame] of this.#waiting) {
+    for (const [exchange, { id, frame }] of this.#waiting) {
       await this.#duplex.room();
-      if (this.#waiting.delete(exchange)) this.#sendRequest(frame, exchange);
+      if (this.#waiting.delete(exchange)) this.#sendRequest(id, frame, exchange);
     }
   }
 
-  #sendRequest(frame: string, exchange: Exchange): void {
-    this.#duplex.send(frame, true)?.catch((error: Error) => exchange.fail(error));
+  #sendRequest(id: Id, frame: string, exchange: Exchange): void {
+    this.#duplex.send(frame, id)?.catch((error: Error) => exchange.fail(error));
   }
 
   /** For a response or a cancellation: nobody on this side waits for it, so nobody can be told that it was lost. */

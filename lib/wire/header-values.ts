@@ -21,8 +21,20 @@ export function mediaType(header: string | string[] | undefined): string {
 /** The wait that a `Retry-After` asks for, given as seconds or as a date. */
 export function retryAfterMs(header: string | string[] | undefined): number | undefined {
   const value = firstValue(header)?.trim() ?? '';
-  const ms = /^\d+(\.\d+)?$/.test(value) ? Number(value) * 1000 : Date.parse(value) - Date.now();
-  return Number.isNaN(ms) ? undefined : Math.max(0, ms);
+  if (/^\d+(\.\d+)?$/.test(value)) return Number(value) * 1000;
+  const date = parseHttpDate(value);
+  return date === undefined ? undefined : Math.max(0, date - Date.now());
+}
+
+/**
+ * Each of HTTP's three date forms is in GMT (RFC 9110, section 5.6.7). `Date.parse` would take the one that does not
+ * say so for local time, and a two-digit year from 50 on for one of the last century.
+ */
+export function parseHttpDate(value: string): number | undefined {
+  if (!/\d\d:\d\d/.test(value)) return undefined;
+  const dated = value.replace(/(?<=-[a-z]{3}-)[0-6]\d(?= )/i, '20$&');
+  const time = Date.parse(/(GMT|UTC?|Z|[+-]\d\d:?\d\d)$/i.test(dated) ? dated : `${dated} GMT`);
+  return Number.isNaN(time) ? undefined : time;
 }
 
 // Body values repeated in `Mcp-Name` and `Mcp-Param-*` (2026-07-28, Streamable HTTP, "Value Encoding").

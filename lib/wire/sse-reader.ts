@@ -1,6 +1,12 @@
-/** Reads a `text/event-stream` body. An event counts only once it is whole, so a cut in the middle of one loses its id too. */
-import { StringDecoder } from 'node:string_decoder';
+/**
+ * Reads a `text/event-stream` body (HTML, "Server-sent events"). An event counts only once it is whole, so a cut in
+ * the middle of one loses its id too.
+ *
+ * Lines are cut as bytes and decoded whole, so a character that is split between chunks needs no care, and a line
+ * costs the same memory however it arrives.
+ */
 import { createParser } from 'eventsource-parser';
+import { ByteCollector, decodeUtf8, encodeUtf8 } from './bytes.ts';
 
 export interface SseEvent {
   id: string | undefined;
@@ -10,26 +16,29 @@ export interface SseEvent {
 }
 
 export interface SseHandlers {
-  /** Reports an id that comes with no data line, as an event with empty data. It moves the stream's position too. */
+  /** Reports an id that comes with no data line, as an event with empty data. It is the last event ID too. */
   bareIds?: boolean;
   onEvent(event: SseEvent): void;
+  /** The body ended inside this event. By default that goes to `onEvent`. */
+  onUnfinished?(event: SseEvent): void;
   onRetry?: ((ms: number) => void) | undefined;
   /** An event passed the limit. Nothing more is read. */
   onOverflow(): void;
 }
 
-/** Room beside the data for the field name that the parser holds with an unfinished line. */
-const FIELD_NAME_BYTES = 'data: \r'.length;
+const LF = 0x0a;
+const CR = 0x0d;
+/** What a line may hold beside its data: a byte order mark, and "data: ". */
+const LINE_OVERHEAD_BYTES = 9;
 
-/** Returns the function to feed with the body's bytes. Fed nothing, it reports the event that the body left unfinished. */
+/** Returns the function to feed with the body's bytes. Feed it nothing when the body has ended. */
 export function sseReader(maxBytes: number, handlers: SseHandlers): (chunk?: Uint8Array) => void {
-  // A streaming TextDecoder costs more to make than all the rest of a call, and most streams carry one event.
-  const decoder = new StringDecoder();
-  let begun = false;
+  const unfinishedLine = new ByteCollector();
+  let endedInCr = false;
   let overflowed = false;
-  let inLine = false;
+  let bodyEnded = false;
   /** What the event being read has so far. */
-  let holds: 'id' | 'data' | undefined;
+  let eventHas: 'id' | 'data' | undefined;
 
   function overflow(): void {
     if (!overflowed) handlers.onOverflow();
@@ -37,41 +46,58 @@ export function sseReader(maxBytes: number, handlers: SseHandlers): (chunk?: Uin
   }
 
   const parser = createParser({
-    // The parser's own limit counts characters, and misses an event that arrives in one chunk.
-    maxBufferSize: maxBytes + FIELD_NAME_BYTES,
+    // The parser's own limit counts characters, and misses an event that arrives in one piece.
+    maxBufferSize: maxBytes,
     onError: (error) => error.type === 'max-buffer-size-exceeded' && overflow(),
     onRetry: handlers.onRetry,
     onEvent({ id, event = 'message', data }) {
-      if (data.length * 3 > maxBytes && Buffer.byteLength(data) > maxBytes) overflow();
-      if (!overflowed) handlers.onEvent({ id, event, data });
+      if (data.length * 3 > maxBytes && encodeUtf8(data).length > maxBytes) overflow();
+      if (overflowed) return;
+      if (bodyEnded && handlers.onUnfinished) handlers.onUnfinished({ id, event, data });
+      else handlers.onEvent({ id, event, data });
     },
   });
 
-  return (chunk) => {
-    if (overflowed) return;
-    if (chunk === undefined) return holds === 'data' ? parser.feed('\n\n') : undefined;
-    let text = decoder.write(chunk);
-    if (text === '') return;
-    // The format allows a byte order mark at the start, which the parser would take for part of a field's name.
-    if (!begun) text = text.replace(/^\uFEFF/, '');
-    begun = true;
+  /** A line ends in CR LF, LF or CR. The parser would hold back a last CR, to see whether LF follows. */
+  function withLineFeeds(text: string): string {
+    const rest = endedInCr && text.startsWith('\n') ? text.slice(1) : text;
+    endedInCr = text.endsWith('\r');
+    return rest.includes('\r') ? rest.replace(/\r\n?/g, '\n') : rest;
+  }
 
-    // The parser forgets an event that has no data line, so one with an id is given an empty one before its blank line.
+  /** The parser drops an event that has no data line, so one with an id is given an empty data line. */
+  function withDataLines(lines: string): string {
     let filled = '';
     let copied = 0;
-    for (let at = 0; at < text.length;) {
-      // Of the four fields and a blank line, the first character tells which.
-      const first = inLine ? undefined : text[at];
-      if (first === 'd') holds = 'data';
-      else if (first === 'i') holds ??= 'id';
-      else if (first === '\n' || first === '\r') {
-        if (holds === 'id' && handlers.bareIds) filled += `${text.slice(copied, (copied = at))}data:\n`;
-        holds = undefined;
+    for (let at = 0; at < lines.length; at = lines.indexOf('\n', at) + 1) {
+      if (lines.startsWith('data', at)) eventHas = 'data';
+      else if (lines.startsWith('id', at)) eventHas ??= 'id';
+      else if (lines[at] === '\n') {
+        if (eventHas === 'id' && handlers.bareIds) filled += `${lines.slice(copied, (copied = at))}data:\n`;
+        eventHas = undefined;
       }
-      at = text.indexOf('\n', at) + 1;
-      inLine = at === 0;
-      if (inLine) break;
     }
-    parser.feed(filled + text.slice(copied));
+    return filled + lines.slice(copied);
+  }
+
+  function parseLines(lines: string): void {
+    if (!overflowed) parser.feed(withDataLines(lines));
+  }
+
+  return (chunk) => {
+    if (overflowed) return;
+    if (chunk === undefined) {
+      bodyEnded = true;
+      if (unfinishedLine.length > 0) parseLines(`${decodeUtf8(unfinishedLine.take())}\n`);
+      if (eventHas === 'data') parseLines('\n');
+      return;
+    }
+    const end = chunk.at(-1) === LF ? chunk.length : Math.max(chunk.lastIndexOf(LF), chunk.lastIndexOf(CR)) + 1;
+    if (end > 0) {
+      unfinishedLine.add(end === chunk.length ? chunk : chunk.subarray(0, end));
+      parseLines(withLineFeeds(decodeUtf8(unfinishedLine.take())));
+    }
+    if (end < chunk.length) unfinishedLine.add(chunk.subarray(end));
+    if (unfinishedLine.length > maxBytes + LINE_OVERHEAD_BYTES) overflow();
   };
 }

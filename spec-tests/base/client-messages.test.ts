@@ -274,7 +274,9 @@ t.test('each round of input is a new request that echoes the state exactly, and 
     t,
     onCall((turn) => {
       const asked =
-        turn.nth === 2 ? { inputRequests: { r: { method: 'roots/list' } } } : { requestState: `state ${turn.nth}` };
+        turn.nth === 1
+          ? { requestState: 'state 1' }
+          : { inputRequests: { r: { method: 'roots/list' } }, requestState: turn.nth === 3 ? 'state 3' : undefined };
       turn.reply(result(turn.message, { resultType: 'input_required', ...asked }));
     }),
     { roots: [] },
@@ -282,13 +284,13 @@ t.test('each round of input is a new request that echoes the state exactly, and 
   );
   await t.rejects(mcp.echo(), { code: 'LIMIT_EXCEEDED', outcome: 'unknown', message: /20 rounds/ });
   const calls = peer.saw('tools/call').map(({ message }) => message);
-  t.equal(new Set(calls.map(({ id }) => id)).size, 20);
+  t.equal(new Set(calls.map(({ id }) => id)).size, 21, 'a state with no question is a poll, and no round');
   const carried = calls.slice(0, 4).map(({ params }) => [params.requestState, params.inputResponses]);
   t.strictSame(carried, [
     [undefined, undefined],
     ['state 1', undefined],
     [undefined, { r: { roots: [] } }],
-    ['state 3', undefined],
+    ['state 3', { r: { roots: [] } }],
   ]);
 });
 

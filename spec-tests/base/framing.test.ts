@@ -3,10 +3,11 @@ import fc from 'fast-check';
 import t from 'tap';
 import { detectTransport, McpwireError } from 'mcpwire';
 import { parseTarget } from '../../dist/client/detect.js';
+import { parseMessages } from '../../dist/client/leniency.js';
 import { faultIn } from '../../dist/jsonrpc/messages.js';
 import { mirroredParameters } from '../../dist/protocol/mirrored.js';
-import { blamesSession, idOfResponse, readMessages } from '../../dist/transports/client-leniency.js';
-import { EventStream } from '../../dist/transports/streamable-http/client-stream.js';
+import { bodySaysSessionIsGone, idOfResponse } from '../../dist/transports/leniency.js';
+import { ResumableStream } from '../../dist/transports/streamable-http/client-session.js';
 import { decodeMirrored, encodeMirrored, mediaType, retryAfterMs } from '../../dist/wire/header-values.js';
 import { LineReader } from '../../dist/transports/stdio/lines.js';
 import { Secrets } from '../../dist/wire/redaction.js';
@@ -62,7 +63,7 @@ t.test('events are the same however the bytes are split', async (t) => {
     t,
     messages,
     cuts,
-    fc.constantFrom('\n', '\r\n'),
+    fc.constantFrom('\n', '\r\n', '\r'),
     fc.constantFrom('', '\uFEFF'),
     (sent, sizes, ending, mark) => {
       const read = [];
@@ -85,7 +86,7 @@ t.test('an id with no data line is reported however the bytes are split, and oth
     ['id: 4\ndata: id\n', { id: '4', data: 'id' }],
     [': id\n'],
   );
-  holds(t, fc.array(block), cuts, fc.constantFrom('\n', '\r\n'), (blocks, sizes, ending) => {
+  holds(t, fc.array(block), cuts, fc.constantFrom('\n', '\r\n', '\r'), (blocks, sizes, ending) => {
     const read = [];
     const feed = sseReader(1000, { bareIds: true, onEvent: ({ id, data }) => read.push({ id, data }) });
     feedSplit(blocks.map(([fields]) => `${fields}\n`.replaceAll('\n', ending)).join(''), sizes, feed);
@@ -118,7 +119,7 @@ t.test('any text is read as valid messages or skipped', async (t) => {
   const field = fc.oneof(fc.jsonValue({ maxDepth: 1 }), fc.constantFrom('2.0', 1, null, {}, { code: 1, message: '' }));
   const keys = ['jsonrpc', 'id', 'method', 'params', 'result', 'error'];
   const nearly = fc.record(Object.fromEntries(keys.map((key) => [key, field])), { requiredKeys: [] });
-  const link = { skipped() {}, forgive() {}, lose() {}, awaits: () => true };
+  const reader = { report() {}, awaits: () => true };
   holds(
     t,
     fc.oneof(
@@ -127,8 +128,8 @@ t.test('any text is read as valid messages or skipped', async (t) => {
       fc.oneof(nearly, fc.array(nearly)).map((value) => JSON.stringify(value)),
     ),
     (text) => {
-      blamesSession({ status: 400, headers: {}, body: text }, idOfResponse(text, text));
-      return readMessages(text, link).every((message) => faultIn(message) === undefined);
+      bodySaysSessionIsGone({ status: 400, headers: {}, body: text }, idOfResponse(text, text));
+      return parseMessages(text, undefined, reader).every((message) => faultIn(message) === undefined);
     },
   );
 });
@@ -145,9 +146,9 @@ t.test('any value survives being mirrored in a header', async (t) => {
 
 t.test('any header value or event id gives a usable result', async (t) => {
   holds(t, madeOf('1', '-', '.', 'Wed, 21 Oct 2015', ';', '\0', '\x7f'), (value) => {
-    const stream = new EventStream();
-    stream.note({ id: value, event: 'message', data: '' });
-    validateHeaderValue('Last-Event-ID', stream.position()['last-event-id'] ?? '');
+    const stream = new ResumableStream();
+    stream.record({ id: value, event: 'message', data: '' });
+    validateHeaderValue('Last-Event-ID', stream.lastEventIdHeader()['last-event-id'] ?? '');
     return !mediaType(value).includes(';') && (retryAfterMs(value) ?? 0) >= 0 && !/\p{Cc}/u.test(excerpt(value));
   });
 });

@@ -122,7 +122,7 @@ t.test('a ping notices an idle HTTP+SSE stream that vanished, and is not sent du
   t.strictSame([peer.saw('ping').length, peer.saw('GET').length], [2, 2]);
 });
 
-t.test('a standing stream whose position makes the server fail is opened afresh', async (t) => {
+t.test('a GET stream whose position makes the server fail is opened afresh', async (t) => {
   const peer = await scripted(t, (turn) => {
     if (turn.headers['last-event-id']) turn.respond(500, 'Error replaying events');
     else if (turn.is('GET')) turn.stream(turn.nth === 1 ? event(log(1), 'evicted') : '');
@@ -207,7 +207,7 @@ t.test(
   },
 );
 
-t.test('a standing stream that is refused during an outage opens again if the session survived', async (t) => {
+t.test('a GET stream that is refused during an outage opens again if the session survived', async (t) => {
   const peer = await scripted(t, async (turn) => {
     if (turn.is('GET') && turn.nth === 2) turn.respond(404);
     else if (turn.is('GET')) turn.stream(event(log(turn.nth)));

@@ -2,7 +2,7 @@
 import { execFileSync } from 'node:child_process';
 import t from 'tap';
 import { connect } from 'mcpwire';
-import { proxyFor } from '../../dist/transports/http/agent.js';
+import { proxyFor } from '../../dist/platform/node-http.js';
 import { proxyTo, selfSigned, withoutOpenssl as skip } from '../../fixtures/scripted/company.js';
 import { failure, NETWORK_TRANSPORTS, open, scripted } from '../../fixtures/scripted/index.js';
 
@@ -37,7 +37,14 @@ for (const transport of NETWORK_TRANSPORTS) {
       const url = peer.urls[transport].replace('127.0.0.1', 'mcp.test');
       const tunnels = await proxyTo(t, peer.port);
       t.equal(await (await open(t, url)).echo(), 'hi');
-      t.equal(tunnels[0].url, `mcp.test:${peer.port}`);
+      t.strictSame(
+        tunnels[0],
+        {
+          url: transport === 'websocket' ? `mcp.test:${peer.port}` : url,
+          credentials: `Basic ${btoa('user:proxy-secret')}`,
+        },
+        'as a request for the whole URL; only a WebSocket needs CONNECT',
+      );
 
       process.env.HTTP_PROXY = 'http://user:proxy-secret@[';
       const error = await failure(connect(url));
@@ -58,7 +65,7 @@ t.test('NO_PROXY exempts hosts, domains and ports', async (t) => {
 });
 
 t.test("the host's global dispatcher is left alone, and a quiet stream has no time limit", async (t) => {
-  const { createAgent } = await import('../../dist/transports/http/agent.js');
+  const { createAgent } = await import('../../dist/platform/node-http.js');
   const agent = await createAgent(new URL('http://127.0.0.1:1'));
   const options = agent[Object.getOwnPropertySymbols(agent).find(({ description }) => description === 'options')];
   t.hasStrict(options, { headersTimeout: 0, bodyTimeout: 0 });

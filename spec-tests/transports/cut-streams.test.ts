@@ -101,7 +101,7 @@ t.test(
   },
 );
 
-t.test('the standing stream, cut inside every third event, gives each notification once and in order', async (t) => {
+t.test('the GET stream, cut inside every third event, gives each notification once and in order', async (t) => {
   const places = Object.values(PLACES);
   let cuts = 0;
   const { mcp, server } = await open(t, (event, index) =>

@@ -75,7 +75,7 @@ t.test('a notification may be acknowledged with 200, 204, null or a stream', asy
   }
 });
 
-t.test('a server need not have a standing stream', async (t) => {
+t.test('a server need not have a GET stream', async (t) => {
   for (const status of [400, 404, 405, 406, undefined]) {
     const peer = await scripted(t, (turn) => {
       if (turn.is('tools/call')) turn.stream('id: 1\ndata:\n\n').end();
@@ -88,7 +88,7 @@ t.test('a server need not have a standing stream', async (t) => {
   }
 });
 
-t.test('a client that takes questions lets the standing stream open before its first call', async (t) => {
+t.test('a client that takes questions lets the GET stream open before its first call', async (t) => {
   let standing;
   const peer = await scripted(t, async (turn) => {
     if (turn.is('GET')) standing = await new Promise((resolve) => setTimeout(() => resolve(turn.stream()), 200));
@@ -167,7 +167,7 @@ t.test('a call whose answer can no longer come fails at once, outcome unknown, a
   }
 });
 
-t.test('a standing stream that keeps breaking mid-event delivers each notification once, in order', async (t) => {
+t.test('a GET stream that keeps breaking mid-event delivers each notification once, in order', async (t) => {
   const peer = await scripted(t, (turn) => {
     if (!turn.is('GET')) return;
     const from = Number(turn.headers['last-event-id'] ?? 0);
@@ -201,7 +201,7 @@ t.test('a reconnecting stream waits for the longer of retry and a doubling backo
   }
 });
 
-t.test('the caller is told when the standing stream could not be resumed', async (t) => {
+t.test('the caller is told when the GET stream could not be resumed', async (t) => {
   for (const first of ['', event(log(1), 'too-old')]) {
     const peer = await scripted(t, (turn) => {
       if (turn.headers['last-event-id']) turn.respond(410, 'Those events are gone.');
@@ -251,7 +251,7 @@ t.test("a tool's own error is not taken for a lost session", async (t) => {
   }
 });
 
-t.test('a 404 to a standing stream that has worked is a lost session', async (t) => {
+t.test('a 404 to a GET stream that has worked is a lost session', async (t) => {
   const peer = await scripted(t, (turn) => turn.is('GET') && (turn.nth === 2 ? turn.respond(404) : turn.stream()));
   const mcp = await open(t, peer.url);
   (await peer.sees('GET')).response.end();

@@ -7,7 +7,7 @@
  */
 import type { AuthorizationServer } from 'oauth4webapi';
 import { messageOf } from '../../jsonrpc/errors.ts';
-import { isLoopback } from '../../transports/http/agent.ts';
+import { isLoopback } from '../../transports/http/send.ts';
 import { quoteError, unauthorized } from '../failure.ts';
 import type { Network } from '../network.ts';
 import { union } from '../scopes.ts';

@@ -1,6 +1,6 @@
 /** Ends logins: they are forgotten here, and revoked where the issuer allows. */
 import { McpwireError, messageOf } from '../../jsonrpc/errors.ts';
-import type { TlsOptions } from '../../transports/http/agent.ts';
+import type { TlsOptions } from '../../transports/http/send.ts';
 import type { Login, TokenStore } from '../stores/token-store.ts';
 import { covers, endpointOf } from '../urls.ts';
 import { revokeTokens } from './token-endpoint.ts';

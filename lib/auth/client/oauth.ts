@@ -1,6 +1,6 @@
 /** OAuth on behalf of a person: the code flow, and then refresh tokens. */
 import { McpwireError } from '../../jsonrpc/errors.ts';
-import { isLoopback } from '../../transports/http/agent.ts';
+import { isLoopback } from '../../transports/http/send.ts';
 import type { AuthProvider } from '../../transports/http/auth-provider.ts';
 import { checkScopes } from '../scopes.ts';
 import { memoryTokenStore, type TokenStore } from '../stores/token-store.ts';

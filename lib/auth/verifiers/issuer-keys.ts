@@ -5,7 +5,7 @@
  */
 import type { JSONWebKeySet, JWTVerifyGetKey } from 'jose';
 import { McpwireError, messageOf } from '../../jsonrpc/errors.ts';
-import { isLoopback, type TlsOptions } from '../../transports/http/agent.ts';
+import { isLoopback, type TlsOptions } from '../../transports/http/send.ts';
 import { unavailable } from '../failure.ts';
 import { findIssuerMetadata, Search } from '../issuer-metadata.ts';
 import { getDocument } from '../network.ts';

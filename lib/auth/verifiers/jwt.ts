@@ -5,7 +5,7 @@
 import type { errors, JSONWebKeySet, JWTPayload, JWTVerifyGetKey } from 'jose';
 import { McpwireError } from '../../jsonrpc/errors.ts';
 import type { Principal, VerifyToken } from '../../protocol/principal.ts';
-import type { TlsOptions } from '../../transports/http/agent.ts';
+import type { TlsOptions } from '../../transports/http/send.ts';
 import { unauthorized } from '../failure.ts';
 import { parseScopes } from '../scopes.ts';
 import { issuerKeys } from './issuer-keys.ts';

@@ -11,23 +11,23 @@ export class BodyReader {
   readonly #exchange: Exchange;
   readonly #recorder: Recorder;
   readonly #strict = new TextDecoder('utf-8', { fatal: true });
-  readonly #chunks: Buffer[] = [];
+  readonly #chunks: Uint8Array[] = [];
   #bytes = 0;
   #invalid = false;
-  #feedEvents: ((chunk: Buffer) => void) | undefined;
+  #feedEvents: ((chunk: Uint8Array) => void) | undefined;
 
   constructor(exchange: Exchange, recorder: Recorder) {
     this.#exchange = exchange;
     this.#recorder = recorder;
   }
 
-  feed(chunk: Buffer): void {
+  feed(chunk: Uint8Array): void {
     try {
       if (!this.#invalid) this.#strict.decode(chunk, { stream: true });
     } catch {
       this.#invalid = true;
     }
-    this.#exchange.form ??= this.#sniff(chunk.toString('latin1', 0, 16));
+    this.#exchange.form ??= this.#sniff(String.fromCharCode(...chunk.subarray(0, 16)));
     if (this.#exchange.form === 'events') return (this.#feedEvents ??= this.#readEvents())(chunk);
     this.#bytes += chunk.length;
     if (this.#bytes > MAX_MESSAGE_BYTES) this.#recorder.overflow();
@@ -55,7 +55,7 @@ export class BodyReader {
     return this.#exchange.mediaType === SSE_TYPE || /^(data|event|id|retry)?:/.test(start) ? 'events' : 'text';
   }
 
-  #readEvents(): (chunk: Buffer) => void {
+  #readEvents(): (chunk: Uint8Array) => void {
     return sseReader(MAX_MESSAGE_BYTES, {
       onEvent: (event) => this.#event(event),
       onOverflow: () => this.#recorder.overflow(),

@@ -1,7 +1,6 @@
 /** Recorded HTTP requests to one origin. */
-import { createAgent, describeNetworkError } from '../../transports/http/agent.ts';
-import type { Agent } from '../../transports/http/agent.ts';
-import { send } from '../../transports/http/send.ts';
+import { createAgent, describeNetworkError, send } from '../../platform/node-http.ts';
+import type { Agent } from '../../platform/node-http.ts';
 import type { Head, HttpRequest } from '../../transports/http/send.ts';
 import { firstValue, retryAfterMs, SSE_TYPE } from '../../wire/header-values.ts';
 import { BodyReader } from './body-reader.ts';

@@ -2,7 +2,7 @@
 import { isUtf8 } from 'node:buffer';
 import type { IncomingMessage } from 'node:http';
 import { WebSocket } from 'ws';
-import { describeNetworkError, proxyFor } from '../../transports/http/agent.ts';
+import { describeNetworkError, proxyFor } from '../../platform/node-http.ts';
 import { looksLikeMessage, parse } from '../json.ts';
 import { mergeHeaders } from './endpoint.ts';
 import type { Driver } from './driver.ts';

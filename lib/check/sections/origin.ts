@@ -3,7 +3,7 @@
  *
  * The foreign origins are only ever the value of a header. They end in `.invalid`, which no one can own.
  */
-import { isLoopback } from '../../transports/http/agent.ts';
+import { isLoopback } from '../../transports/http/send.ts';
 import type { Exchange } from '../drivers/exchange.ts';
 import { broken, doubtful, expect, held, inconclusive, worst } from '../finding.ts';
 import type { Finding } from '../finding.ts';

@@ -1,5 +1,6 @@
 /** The seam between the network transports and whatever obtains their tokens. No transport knows of OAuth. */
-import type { TlsOptions } from './agent.ts';
+import type { HeaderMap } from '../../wire/header-values.ts';
+import type { TlsOptions } from './send.ts';
 
 export interface AuthProvider {
   /** Called once for each URL that a `connect` may try, `ws:` and `wss:` included. */
@@ -13,11 +14,23 @@ export interface Authorizer {
    */
   token(): string | undefined | Promise<string | undefined>;
   /**
-   * The server refused a request with 401 or 403. Resolve true when the request is worth sending again, false to let
-   * the refusal stand, or reject with the cause. Several requests may be refused at once. One operation, be it a
-   * request or all of `connect`, is sent again at most three times, and the client's clocks stop meanwhile.
+   * The server refused a request: with 401 or 403, or with any 3xx or 4xx whose challenge names resource metadata.
+   * Resolve true when the request is worth sending again, false to let the refusal stand, or reject with the cause.
+   * Several requests may be refused at once. One operation, be it a request or all of `connect`, is sent again at most
+   * three times, and its deadline is paused meanwhile.
    */
   renew(challenge: Challenge): Promise<boolean>;
+  /**
+   * More headers for one request that carries a token, such as a DPoP proof. Names are in lower case, and an
+   * `authorization` replaces the bearer's. A WebSocket upgrade is a GET, with an `http:` or `https:` URL.
+   */
+  headers?(request: {
+    method: string;
+    url: URL;
+    token: string;
+  }): Record<string, string> | Promise<Record<string, string>>;
+  /** Sees the head of each response, before any `renew`. */
+  onResponse?(response: { url: URL; status: number; headers: HeaderMap }): void;
 }
 
 export interface Challenge {

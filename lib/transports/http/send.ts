@@ -1,13 +1,9 @@
 /**
- * One HTTP exchange on undici's `dispatch`, which costs a tenth of `fetch`. It follows no redirect, repeats nothing,
- * and knows whether the request can have reached the server.
+ * The seam for sending HTTP. `platform/` implements it with undici's `dispatch` on Node, and with `fetch` elsewhere.
+ * A sender follows no redirect and repeats nothing, and it says whether a request can have reached the server.
  */
-import type { Transform } from 'node:stream';
-import { createBrotliDecompress, createUnzip } from 'node:zlib';
-import type { Dispatcher } from 'undici';
 import type { Outcome } from '../../jsonrpc/errors.ts';
-import { firstValue, type HeaderMap } from '../../wire/header-values.ts';
-import type { Agent } from './agent.ts';
+import type { HeaderMap } from '../../wire/header-values.ts';
 
 export interface HttpRequest {
   method: string;
@@ -25,8 +21,9 @@ export interface Head {
 export interface Receiver {
   onHead(head: Head): void;
   /** Part of the body, decompressed. */
-  onData(chunk: Buffer): void;
+  onData(chunk: Uint8Array): void;
   onEnd(): void;
+  /** The error's message says in plain words what failed. */
   onError(error: Error, outcome: Outcome): void;
 }
 
@@ -34,73 +31,22 @@ export interface Sending {
   abort(): Outcome;
 }
 
-export function send(agent: Agent, { method, url, headers, body }: HttpRequest, receiver: Receiver): Sending {
-  const handler = new ExchangeHandler(receiver);
-  agent.dispatch({ origin: url.origin, path: url.pathname + url.search, method, headers, body }, handler);
-  return handler;
+/** Sends requests to one origin. */
+export interface Sender {
+  send(request: HttpRequest, receiver: Receiver): Sending;
+  /** Ends every request, and closes the sockets. */
+  close(): Promise<void>;
 }
 
-const DECOMPRESSORS = new Map<string | undefined, () => Transform>([
-  ['gzip', createUnzip],
-  ['x-gzip', createUnzip],
-  ['deflate', createUnzip],
-  ['br', createBrotliDecompress],
-]);
+export interface TlsOptions {
+  /** The certificates to trust, in PEM, in place of the system's. */
+  ca?: string | Buffer | (string | Buffer)[];
+  /** A client certificate and its key, in PEM. */
+  cert?: string | Buffer;
+  key?: string | Buffer;
+  passphrase?: string;
+}
 
-const ABORTED = new Error('The exchange was aborted.');
-
-class ExchangeHandler implements Dispatcher.DispatchHandler, Sending {
-  #receiver: Receiver | undefined;
-  /** Set once the request has a socket. From then on even a reset does not prove that it was not delivered. */
-  #controller: Dispatcher.DispatchController | undefined;
-  #decompressor: Transform | undefined;
-  #empty = true;
-
-  constructor(receiver: Receiver) {
-    this.#receiver = receiver;
-  }
-
-  abort(): Outcome {
-    this.#receiver = undefined;
-    this.#decompressor?.destroy();
-    this.#controller?.abort(ABORTED);
-    return this.#controller ? 'unknown' : 'unsent';
-  }
-
-  onRequestStart(controller: Dispatcher.DispatchController): void {
-    if (this.#receiver) this.#controller = controller;
-    else controller.abort(ABORTED);
-  }
-
-  onResponseStart(controller: Dispatcher.DispatchController, status: number, headers: HeaderMap): void {
-    if (status < 200) return;
-    this.#decompressor = DECOMPRESSORS.get(firstValue(headers['content-encoding'])?.toLowerCase())?.()
-      .on('data', (chunk: Buffer) => this.#receiver?.onData(chunk))
-      .on('drain', () => controller.resume())
-      .on('end', () => this.#end())
-      .on('error', (error) => this.onResponseError(controller, error));
-    this.#receiver?.onHead({ status, headers });
-  }
-
-  onResponseData(controller: Dispatcher.DispatchController, chunk: Buffer): void {
-    this.#empty = false;
-    if (!this.#decompressor) this.#receiver?.onData(chunk);
-    else if (!this.#decompressor.write(chunk)) controller.pause();
-  }
-
-  onResponseEnd(): void {
-    if (this.#decompressor && !this.#empty) this.#decompressor.end();
-    else this.#end();
-  }
-
-  onResponseError(_controller: Dispatcher.DispatchController, error: Error): void {
-    const receiver = this.#receiver;
-    receiver?.onError(error, this.abort());
-  }
-
-  #end(): void {
-    const receiver = this.#receiver;
-    this.#receiver = undefined;
-    receiver?.onEnd();
-  }
+export function isLoopback({ hostname }: URL): boolean {
+  return /^((.+\.)?localhost\.?|127(\.\d+){3}|\[::1\])$/.test(hostname);
 }

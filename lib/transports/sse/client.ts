@@ -2,117 +2,123 @@
  * Client end of HTTP+SSE (2024-11-05, Transports, "HTTP with SSE").
  *
  *   GET  /sse             ->  event: endpoint   data: /messages?session_id=…
- *   POST /messages?…      ->  202, no answer
- *   (on the GET stream)   ->  event: message    data: {the answer}
+ *   POST /messages?…      ->  202, with no body
+ *   (on the GET stream)   ->  event: message    data: {the response}
  *
- * The stream is the session: when it ends, so does this transport.
+ * Nothing can be sent until the `endpoint` event has named the URL to POST to. The stream is the session: when it
+ * ends, so does this transport.
  */
 import { McpwireError } from '../../jsonrpc/errors.ts';
 import type { Id } from '../../jsonrpc/messages.ts';
-import type { Transport } from '../../jsonrpc/transport.ts';
 import { JSON_TYPE, SSE_TYPE } from '../../wire/header-values.ts';
 import { describeUrl } from '../../wire/redaction.ts';
 import type { SseEvent } from '../../wire/sse-reader.ts';
 import type { Duplex } from '../channel.ts';
-import { clientChannel } from '../client-channel.ts';
-import { refusal, succeeded, type Answer } from '../http/client-answer.ts';
-import { HttpExchange, type HttpContext } from '../http/client-exchange.ts';
-import { persistently, Underway } from '../http/client-underway.ts';
-import { blamesSession, mayHoldMessage } from '../client-leniency.ts';
+import { clientChannel, type ClientTransport } from '../client-end.ts';
+import { isNotRun } from '../failures.ts';
+import { HttpExchange, type HttpClient } from '../http/exchange.ts';
+import { responseError, rpcErrorIn, succeeded, type HttpResponse } from '../http/response.ts';
+import { bodySaysSessionIsGone, mayHoldMessage } from '../leniency.ts';
 
 const POST_HEADERS = { 'content-type': JSON_TYPE };
 
-/** `patienceMs` bounds the wait for the `endpoint` event. */
-export function sseClient(url: URL, http: HttpContext, patienceMs: number): Transport {
-  return clientChannel(new SseDuplex(url, http, patienceMs), http.link);
+export function sseClient(url: URL, http: HttpClient, endpointWaitMs: number): ClientTransport {
+  return clientChannel(new SseDuplex(url, http, endpointWaitMs), http.owner);
 }
 
 class SseDuplex implements Duplex {
   readonly #url: URL;
-  readonly #http: HttpContext;
-  readonly #patienceMs: number;
-  readonly #posts = new Underway();
+  readonly #http: HttpClient;
+  readonly #endpointWaitMs: number;
   #onFrame!: (frame: string) => void;
   #stream!: HttpExchange;
-  #opening: Promise<void> | undefined;
   #endpoint: URL | undefined;
-  #hasAccepted = false;
+  #onEndpointKnown!: () => void;
+  readonly #endpointKnown = new Promise<void>((resolve) => (this.#onEndpointKnown = resolve));
+  #hasAcceptedPost = false;
 
-  constructor(url: URL, http: HttpContext, patienceMs: number) {
+  constructor(url: URL, http: HttpClient, endpointWaitMs: number) {
     this.#url = url;
     this.#http = http;
-    this.#patienceMs = patienceMs;
+    this.#endpointWaitMs = endpointWaitMs;
   }
 
   async run(onFrame: (frame: string) => void): Promise<void> {
-    const { link } = this.#http;
     const get = `GET ${describeUrl(this.#url)}`;
-    const silence = new McpwireError('TIMEOUT', `${get} sent no endpoint event in ${this.#patienceMs} ms`);
-    const patience = link.after(this.#patienceMs, () => this.#stream.abort(silence));
-    let opened: () => void;
-    let base = this.#url;
-    this.#opening = new Promise((resolve) => (opened = resolve));
+    const ms = this.#endpointWaitMs;
+    let streamUrl = this.#url;
     this.#onFrame = onFrame;
+    this.#stream = new HttpExchange(
+      this.#http,
+      { method: 'GET', url: this.#url, headers: { accept: SSE_TYPE } },
+      {
+        timeout: { ms, error: new McpwireError('TIMEOUT', `${get} sent no endpoint event in ${ms} ms`) },
+        onOpen: (_head, urlAfterRedirects) => (streamUrl = urlAfterRedirects),
+        onEvent: (event) => (event.event === 'endpoint' ? this.#onEndpoint(event, streamUrl) : this.#onMessage(event)),
+      },
+    );
 
-    const onEvent = (event: SseEvent): void => {
-      if (event.event !== 'endpoint') return this.#onMessage(event);
-      patience.clear();
-      this.#takeEndpoint(event.data.trim(), base);
-      if (this.#endpoint) opened();
-    };
-    const request = { method: 'GET', url: this.#url, headers: { accept: SSE_TYPE } };
-    this.#stream = new HttpExchange(this.#http, request, { onOpen: (_head, url) => (base = url), onEvent });
-
-    const answer = await this.#stream.done.finally(() => patience.clear());
-    if (!this.#endpoint) throw refusal(answer, link, undefined, succeeded(answer) ? ', and no endpoint event' : '');
-    throw new McpwireError('CONNECTION_LOST', `The server ended the stream of ${get}.`, { outcome: 'unknown' });
+    const response = await this.#stream.response;
+    if (this.#endpoint) {
+      throw new McpwireError('CONNECTION_LOST', `The server ended the stream of ${get}.`, { outcome: 'unknown' });
+    }
+    throw responseError(response, this.#http.owner, undefined, succeeded(response) ? ', and no endpoint event' : '');
   }
 
-  send(frame: string, isRequest?: boolean): Promise<void> {
-    return this.#posts.add(isRequest ? this.#post(frame) : persistently(() => this.#post(frame)));
+  send(frame: string, requestId?: Id): Promise<void> {
+    if (requestId === undefined) return this.#http.postWithRetries(() => this.#post(frame));
+    return this.#http.finishBeforeClose(this.#post(frame, requestId));
   }
 
   room(): Promise<void> | undefined {
-    return this.#endpoint ? undefined : this.#opening;
+    return this.#endpoint ? undefined : this.#endpointKnown;
   }
 
   async close(): Promise<void> {
-    await this.#posts.finish();
+    await this.#http.flush();
     this.#stream.abort();
-    await this.#http.agent.destroy();
+    await this.#http.sender.close();
   }
 
-  #takeEndpoint(reference: string, base: URL): void {
-    const endpoint = URL.canParse(reference, base.href) ? new URL(reference, base) : undefined;
-    if (endpoint?.origin === base.origin) {
-      this.#endpoint = endpoint;
+  /** The endpoint is a URL, relative to the stream's. It must be on the same origin, because credentials go there. */
+  #onEndpoint({ data }: SseEvent, streamUrl: URL): void {
+    const endpoint = URL.canParse(data.trim(), streamUrl.href) ? new URL(data.trim(), streamUrl) : undefined;
+    if (endpoint?.origin !== streamUrl.origin) {
+      const named = endpoint ? `on another origin, ${endpoint.origin}` : 'that is no URL';
+      const cause = `The stream from ${streamUrl.origin} names an endpoint ${named}. Nothing was sent there.`;
+      this.#stream.abort(new McpwireError('INVALID_RESPONSE', cause));
       return;
     }
-    const named = endpoint ? `on another origin, ${endpoint.origin}` : 'that is no URL';
-    const cause = `The stream from ${base.origin} names an endpoint ${named}. Nothing was sent there.`;
-    this.#stream.abort(new McpwireError('INVALID_RESPONSE', cause));
+    this.#stream.clearTimeout();
+    this.#endpoint = endpoint;
+    this.#onEndpointKnown();
   }
 
   #onMessage({ event, data }: SseEvent): void {
     if (event === 'message' && data !== '') this.#onFrame(data);
   }
 
-  async #post(body: string): Promise<void> {
+  async #post(body: string, requestId?: Id): Promise<void> {
     const request = { method: 'POST', url: this.#endpoint!, headers: POST_HEADERS, body };
-    const answer = await new HttpExchange(this.#http, request, { onEvent: (event) => this.#onMessage(event) }).done;
-    if (!succeeded(answer)) throw this.#refusal(answer, body);
-    this.#hasAccepted = true;
-    // Some servers answer here, as well as on the stream or in its place. The dispatcher takes the first.
-    if (mayHoldMessage(answer.body)) this.#onFrame(answer.body);
+    const onEvent = (event: SseEvent): void => this.#onMessage(event);
+    const response = await new HttpExchange(this.#http, request, { requestId, onEvent }).response;
+    if (!succeeded(response)) throw this.#refusalError(response, requestId);
+    this.#hasAcceptedPost = true;
+    // Some servers respond here, as well as on the stream or in its place. The dispatcher takes the first.
+    if (mayHoldMessage(response.body)) this.#onFrame(response.body);
   }
 
-  #refusal(answer: Answer, sent: string): McpwireError {
-    const { link } = this.#http;
-    if (this.#hasAccepted && blamesSession(answer, (JSON.parse(sent) as { id?: Id }).id))
-      return refusal(answer, link, 'SESSION_LOST');
+  #refusalError(response: HttpResponse, requestId: Id | undefined): McpwireError {
+    const { owner } = this.#http;
+    const { status, url } = response;
+    // The stream ties us to the replica that is shutting down, so this needs a new connection.
+    if (status === 503 && isNotRun(rpcErrorIn(response))) return responseError(response, owner, 'CONNECTION_LOST');
+    if (this.#hasAcceptedPost && (bodySaysSessionIsGone(response, requestId) ?? status === 404)) {
+      return responseError(response, owner, 'SESSION_LOST');
+    }
     const prefix = this.#url.pathname.replace(/\/[^/]+\/?$/, '');
-    if (answer.status !== 404 || answer.url.pathname.startsWith(prefix)) return refusal(answer, link);
+    if (status !== 404 || url.pathname.startsWith(prefix)) return responseError(response, owner);
     const remark = `. The endpoint event lacks the prefix ${prefix}: the server may not know that a proxy adds it.`;
-    return refusal(answer, link, 'INVALID_RESPONSE', remark);
+    return responseError(response, owner, 'INVALID_RESPONSE', remark);
   }
 }

@@ -8,12 +8,10 @@
  * The process is the connection: when it exits, so does this transport.
  */
 import { McpwireError } from '../../jsonrpc/errors.ts';
-import type { Transport } from '../../jsonrpc/transport.ts';
 import { LineReader } from './lines.ts';
 import type { Duplex } from '../channel.ts';
-import { clientChannel, tooLarge } from '../client-channel.ts';
-import { idComesLast, idOfResponse } from '../client-leniency.ts';
-import type { Link } from '../client-link.ts';
+import { clientChannel, tooLarge, type ClientTransport, type TransportOwner } from '../client-end.ts';
+import { idComesLast, idOfResponse } from '../leniency.ts';
 import { Outbox } from '../../platform/node-outbox.ts';
 import { startProcess, type Command, type Exit, type ServerProcess } from './process.ts';
 
@@ -25,19 +23,19 @@ const EXIT_WAIT_MS = 500;
 /** How long a line past the limit may take to reach its id, before every request in flight is failed for it. */
 const ID_WAIT_MS = 500;
 
-export function stdioClient(command: Command, link: Link): Transport {
-  return clientChannel(new ProcessDuplex(command, link), link);
+export function stdioClient(command: Command, owner: TransportOwner): ClientTransport {
+  return clientChannel(new ProcessDuplex(command, owner), owner);
 }
 
 class ProcessDuplex implements Duplex {
   readonly #command: Command;
-  readonly #link: Link;
+  readonly #owner: TransportOwner;
   #server!: ServerProcess;
   #outbox!: Outbox;
 
-  constructor(command: Command, link: Link) {
+  constructor(command: Command, owner: TransportOwner) {
     this.#command = command;
-    this.#link = link;
+    this.#owner = owner;
   }
 
   run(onFrame: (frame: string) => void): Promise<void> {
@@ -56,7 +54,7 @@ class ProcessDuplex implements Duplex {
 
   send(frame: string): Promise<void> | undefined {
     if (!this.#server.stdin.writable) return this.#refuse();
-    this.#link.observe?.({ type: 'send', text: frame });
+    this.#owner.observe?.({ type: 'send', text: frame });
     this.#outbox.write(`${frame}\n`);
     return undefined;
   }
@@ -76,38 +74,41 @@ class ProcessDuplex implements Duplex {
   }
 
   #readStdout(onFrame: (frame: string) => void, fail: (cause: Error) => void): void {
-    const link = this.#link;
-    let unnamed: { start: string; timer: NodeJS.Timeout } | undefined;
-    const lose = (start: string, end?: string): void => {
-      clearTimeout(unnamed?.timer);
-      unnamed = undefined;
-      link.lose(tooLarge(link), idOfResponse(start, end));
+    const owner = this.#owner;
+    /** A line past the limit, whose id can only be at its end. */
+    let awaitingId: { start: string; timer: NodeJS.Timeout } | undefined;
+    const reportTooLarge = (start: string, end?: string): void => {
+      clearTimeout(awaitingId?.timer);
+      awaitingId = undefined;
+      owner.report({ type: 'unreadable', error: tooLarge(owner), id: idOfResponse(start, end) });
     };
-    const lines = new LineReader(link.maxMessageBytes, {
+    const lines = new LineReader(owner.maxMessageBytes, {
       onLine(line) {
-        link.observe?.({ type: 'receive', text: line });
+        owner.observe?.({ type: 'receive', text: line });
         if (!/^content-length: *\d+$/i.test(line)) return onFrame(line);
         const cause = 'The server frames messages with Content-Length, as LSP does. MCP has one message per line.';
         fail(new McpwireError('NOT_MCP', cause, { outcome: 'unknown' }));
       },
       onOverflow(start) {
-        if (idComesLast(start)) unnamed = { start, timer: setTimeout(lose, ID_WAIT_MS, start).unref() };
-        else lose(start);
+        if (idComesLast(start)) awaitingId = { start, timer: setTimeout(reportTooLarge, ID_WAIT_MS, start).unref() };
+        else reportTooLarge(start);
       },
-      onSkipped: (end) => unnamed && lose(unnamed.start, end),
+      onSkipped: (end) => awaitingId && reportTooLarge(awaitingId.start, end),
     });
     this.#server.stdout.on('end', () => lines.end());
     this.#server.stdout.on('data', (chunk: Buffer) => {
       lines.feed(chunk);
-      if (lines.unfinishedBytes > link.maxMessageBytes + MAX_SKIPPED_BYTES) fail(tooLarge(link));
+      if (lines.unfinishedBytes > owner.maxMessageBytes + MAX_SKIPPED_BYTES) fail(tooLarge(owner));
     });
   }
 
   /** Always, since a server blocks once the pipe is full. */
   #drainStderr(): void {
+    const onLine = (line: string): void => this.#owner.report({ type: 'stderr', line });
     const lines = new LineReader(MAX_STDERR_LINE_BYTES, {
-      onLine: (line) => this.#link.stderr(line),
-      onOverflow: (start) => this.#link.stderr(`${start.replace(/\S{0,100}$/, '')}…`),
+      onLine,
+      // The cut may fall inside a secret, which would then not be recognised, so the last word is left out.
+      onOverflow: (start) => onLine(`${start.replace(/\S{0,100}$/, '')}…`),
     });
     this.#server.stderr.on('data', (chunk: Buffer) => lines.feed(chunk)).on('end', () => lines.end());
   }

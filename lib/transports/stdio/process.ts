@@ -10,6 +10,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { execa, execaSync } from 'execa';
 import { onExit } from 'signal-exit';
 import { McpwireError } from '../../jsonrpc/errors.ts';
+import { waitAtMost } from '../backoff.ts';
 
 export interface Command {
   command: string;
@@ -35,7 +36,7 @@ export interface ServerProcess {
   stop(): Promise<void>;
 }
 
-/** The variables that a server inherits. The host's others may be secrets that are none of its business. */
+/** The variables that a server inherits. The host's other variables may be secrets. */
 const INHERITED = new RegExp(
   `^(${[
     'PATH|HOME|USER|LOGNAME|SHELL|TERM|TMPDIR|TMP|TEMP|TZ|LANG|LANGUAGE|LC_\\w+',
@@ -73,18 +74,18 @@ export function startProcess(command: Command): ServerProcess {
     return { stdin, stdout, stderr, exited, stop: () => exited.catch(() => {}) };
   }
 
-  // A detached group gets no Ctrl-C from the terminal, and an exiting host cannot wait to be polite.
+  // A detached group gets no Ctrl-C from the terminal, and a host that is exiting cannot wait for a graceful end.
   const removeExitHook = onExit(() => void signalGroup(pid, 'SIGKILL'));
   const exit = new Promise<Exit>((resolve) => child.once('exit', (code, signal) => resolve({ code, signal })));
-  const exited = exit.then((status) => within(TRAILING_OUTPUT_MS, child).then(() => status));
+  const exited = exit.then((status) => waitAtMost(TRAILING_OUTPUT_MS, child).then(() => status));
 
   const shutDown = async (): Promise<void> => {
     stdin.end();
-    await within(GRACE_MS, exit);
+    await waitAtMost(GRACE_MS, exit);
     signalGroup(pid, 'SIGTERM');
     for (let waited = 0; waited < GRACE_MS && signalGroup(pid, 0); waited += POLL_MS) await sleep(POLL_MS);
     signalGroup(pid, 'SIGKILL');
-    await within(GRACE_MS, exited);
+    await waitAtMost(GRACE_MS, exited);
     removeExitHook();
     for (const pipe of [stdin, stdout, stderr]) pipe.destroy();
   };
@@ -101,13 +102,6 @@ function signalGroup(pid: number, signal: NodeJS.Signals | 0): boolean {
   } catch {
     return false;
   }
-}
-
-function within(ms: number, work: Promise<unknown>): Promise<void> {
-  return new Promise((resolve) => {
-    const timer = setTimeout(resolve, ms);
-    void work.then(() => resolve(clearTimeout(timer)));
-  });
 }
 
 function notStarted({ command, cwd }: Command, code: string | undefined, path: string | undefined): McpwireError {

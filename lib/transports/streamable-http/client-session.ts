@@ -1,212 +1,269 @@
 /**
- * The client's side of a legacy session (2025-11-25, Streamable HTTP, "Session Management" and "Listening for Messages").
+ * The client's side of a legacy session (2025-11-25, Streamable HTTP: "Session Management", "Listening for Messages
+ * from the Server", and "Resumability and Redelivery").
  *
- *   POST   initialize              ->  Mcp-Session-Id, which every later request repeats
- *   GET                            ->  the standing stream, for messages that no request caused
- *   GET    Last-Event-ID: …        ->  the rest of a stream that broke
- *   DELETE                         ->  the end
- *   any of them                    ->  404: the session is gone
+ *   POST    initialize           ->  Mcp-Session-Id, which every later request repeats
+ *   GET                          ->  the GET stream, for messages that no request caused
+ *   GET     Last-Event-ID: …     ->  the rest of a stream that broke, be it the GET stream or the response to a POST
+ *   DELETE                       ->  the session ends
+ *   any of them                  ->  404: the session is gone, and the client must start a new one
  */
-import { McpwireError } from '../../jsonrpc/errors.ts';
+import { McpwireError, messageOf } from '../../jsonrpc/errors.ts';
 import { isObject, type Id, type Request } from '../../jsonrpc/messages.ts';
-import { firstValue, mediaType, SSE_TYPE } from '../../wire/header-values.ts';
-import { refusal, succeeded, type Answer } from '../http/client-answer.ts';
-import { HttpExchange, type HttpContext, type Listener } from '../http/client-exchange.ts';
+import { encodeUtf8 } from '../../wire/bytes.ts';
+import { firstValue, SSE_TYPE } from '../../wire/header-values.ts';
+import type { SseEvent } from '../../wire/sse-reader.ts';
+import { backoffMs, LONG_LIVED_MS, waitAtMost, type Timer } from '../backoff.ts';
+import { classify, kindOf } from '../failures.ts';
+import { HttpExchange, type HttpClient } from '../http/exchange.ts';
+import { isEventStream, responseError, type HttpResponse } from '../http/response.ts';
 import type { Head } from '../http/send.ts';
-import { persistently, Underway } from '../http/client-underway.ts';
-import { blamesSession } from '../client-leniency.ts';
-import { EventStream } from './client-stream.ts';
+import { bodySaysSessionIsGone } from '../leniency.ts';
 
-const ACKNOWLEDGEMENT_MS = 10_000;
+/** A server should end a stream after its response. Waiting for that keeps the socket for the next request. */
+export const STREAM_END_WAIT_MS = 1000;
 const GET_STREAM_WAIT_MS = 1000;
 /** About six seconds of backoff. */
 const MAX_FAILED_RESUMPTIONS = 6;
 /** A server that no longer holds an event may answer 500 to each GET that names it. */
 const MAX_FAILED_REPLAYS = 3;
 
+type Deliver = (text: string, requestId: Id | undefined) => void;
+
 export class Session {
-  /** Whether the standing stream has ever opened. */
-  listening = false;
+  /** The agreed revision, for `MCP-Protocol-Version`. */
+  protocolVersion: string | undefined;
+  getStreamHasOpened = false;
   readonly #url: URL;
-  readonly #http: HttpContext;
-  readonly #postHeaders: Record<string, string>;
-  readonly #deliver: (text: string) => void;
-  readonly #underway = new Underway();
-  readonly #streams = new Set<EventStream>();
+  readonly #http: HttpClient;
+  readonly #deliver: Deliver;
+  /** The streams that are being read with GET, or are waiting to be. */
+  readonly #streams = new Set<ResumableStream>();
   #id: string | undefined;
-  #lost = false;
+  #gone = false;
   #ended = false;
   #takesQuestions = false;
-  #streamOpening: Promise<void> | undefined;
+  #getStreamOpening: Promise<void> | undefined;
 
-  constructor(url: URL, http: HttpContext, postHeaders: Record<string, string>, deliver: (text: string) => void) {
+  constructor(url: URL, http: HttpClient, deliver: Deliver) {
     this.#url = url;
     this.#http = http;
-    this.#postHeaders = postHeaders;
     this.#deliver = deliver;
   }
 
-  /** Only the answer to `initialize` names the session. An id on any other answer is a stray. */
+  // Mcp-Session-Id
+
+  get hasId(): boolean {
+    return this.#id !== undefined;
+  }
+
+  /** Only the response to `initialize` names the session, and it need not. An id on any other response is ignored. */
   begin({ params }: Request, { headers }: Head): void {
     this.#id = firstValue(headers['mcp-session-id']) || undefined;
-    this.#http.link.sessionless = this.#id === undefined;
     this.#takesQuestions = isObject(params?.capabilities) && Object.keys(params.capabilities).length > 0;
   }
 
   headers(): Record<string, string> {
     const headers: Record<string, string> = {};
-    const { revision } = this.#http.link;
-    if (revision) headers['mcp-protocol-version'] = revision.version;
+    if (this.protocolVersion !== undefined) headers['mcp-protocol-version'] = this.protocolVersion;
     if (this.#id !== undefined) headers['mcp-session-id'] = this.#id;
     return headers;
   }
 
-  /** Servers drop questions and updates while the standing stream is not open, so a request that may cause one waits. */
-  readyFor({ method }: Request): Promise<void> | undefined {
-    return this.#takesQuestions || method === 'resources/subscribe' ? this.#streamOpening : undefined;
-  }
-
-  /** The error for a refusal that means the session is gone, if this is one. */
-  lostBy(answer: Answer, id?: Id): McpwireError | undefined {
-    if (this.#id === undefined || !blamesSession(answer, id)) return undefined;
-    this.#lost = true;
-    return refusal(answer, this.#http.link, 'SESSION_LOST', '. The server no longer knows the session.');
-  }
-
-  /** POSTs a notification or a response. */
-  tell(body: string): Promise<void> {
-    const told = persistently(() => this.#tell(body)).catch((failure: McpwireError) => {
-      if (failure.code !== 'HTTP_STATUS') throw failure;
-      this.#http.link.forgive(`refused a message that needs no answer: ${failure.message}`);
-    });
-    return this.#underway.add(told);
-  }
-
-  /** Opens the standing stream and keeps it open. Nobody waits for that: a server need not have one. */
-  listen(): void {
-    if (this.#ended) return;
-    this.#streamOpening = new Promise((resolve) => {
-      const settled = (): void => {
-        this.#streamOpening = undefined;
-        resolve(clearTimeout(timer));
-      };
-      const timer = setTimeout(settled, GET_STREAM_WAIT_MS);
-      void this.#keepListening(settled).finally(settled);
-    });
-  }
-
-  /** Fetches the rest of a request's stream for as long as its response is awaited. */
-  async resume(stream: EventStream, { onEvent, onRetry }: Listener, awaited: () => boolean): Promise<void> {
-    this.#streams.add(stream);
-    let failure: McpwireError | undefined;
-    let failures = 0;
-    const onOpen = (): void => void (failures = 0);
-    while (awaited() && (await stream.pause(failure?.retryAfterMs))) {
-      failure = await this.#get(stream, { onOpen, onEvent, onRetry });
-      if (!stream.resumable) failure = new McpwireError('INVALID_RESPONSE', 'The server withdrew its event id.');
-      if (failure && (!isPassing(failure) || ++failures === MAX_FAILED_RESUMPTIONS)) break;
-    }
-    this.#streams.delete(stream);
-    if (!failure) return;
-    if (failure.code === 'SESSION_LOST') this.#http.link.broken(failure);
-    const code = failure.code === 'LIMIT_EXCEEDED' ? failure.code : 'CONNECTION_LOST';
-    throw new McpwireError(code, `The response's stream could not be resumed: ${failure.message}`, {
-      outcome: 'unknown',
-    });
+  /** A 404 to a request with a session id means that the session is gone. `SESSION_LOST` makes the client initialize again. */
+  goneError(response: HttpResponse, requestId?: Id): McpwireError | undefined {
+    if (this.#id === undefined) return undefined;
+    if (!(bodySaysSessionIsGone(response, requestId) ?? response.status === 404)) return undefined;
+    this.#gone = true;
+    return responseError(response, this.#http.owner, 'SESSION_LOST', '. The server no longer knows the session.');
   }
 
   async end(): Promise<void> {
     this.#ended = true;
-    for (const stream of this.#streams) stream.stop();
-    await this.#underway.finish();
-    if (this.#id === undefined || this.#lost) return;
-    // A server may refuse to be told, and then lets the session expire.
-    const { done } = new HttpExchange(this.#http, { method: 'DELETE', url: this.#url, headers: this.headers() });
-    this.#underway.add(done.then(() => {})).catch(() => {});
-    await this.#underway.finish();
+    for (const stream of this.#streams) stream.close();
+    await this.#http.flush();
+    if (this.#id === undefined || this.#gone) return;
+    const { response } = new HttpExchange(this.#http, { method: 'DELETE', url: this.#url, headers: this.headers() });
+    // A server may refuse the DELETE, and then lets the session expire.
+    this.#http.finishBeforeClose(response).catch(() => {});
+    await this.#http.flush();
   }
 
-  async #tell(body: string): Promise<void> {
-    const { link } = this.#http;
-    const headers = { ...this.#postHeaders, ...this.headers() };
-    const onOpen = (head: Head): unknown => isStream(head) && exchange.abort();
-    const exchange = new HttpExchange(this.#http, { method: 'POST', url: this.#url, headers, body }, { onOpen });
-    const patience = link.after(ACKNOWLEDGEMENT_MS, () => exchange.abort());
-    try {
-      const answer = await exchange.done;
-      if (!succeeded(answer)) throw this.lostBy(answer) ?? refusal(answer, link);
-    } catch (error) {
-      if ((error as McpwireError).code !== 'ABORTED') throw error;
-    } finally {
-      patience.clear();
-    }
+  // The GET stream
+
+  /** Opens the GET stream and keeps it open. The handshake does not wait for it, because a server need not have one. */
+  openGetStream(): void {
+    if (this.#ended) return;
+    const opened = new Promise<void>((onOpen) => void this.#keepGetStreamOpen(onOpen).finally(onOpen));
+    this.#getStreamOpening = waitAtMost(GET_STREAM_WAIT_MS, opened).then(() => (this.#getStreamOpening = undefined));
+  }
+
+  /** Servers drop questions and updates while the GET stream is not open, so a request that may cause one waits for it. */
+  readyFor({ method }: Request): Promise<void> | undefined {
+    return this.#takesQuestions || method === 'resources/subscribe' ? this.#getStreamOpening : undefined;
   }
 
   /**
-   * GETs the standing stream again and again. What follows a failure:
+   * Sends GET again whenever the stream ends. What follows a failure:
    *
-   *   a passing one                     the same GET; if the server is out of reach, the supervisor is told
-   *   any other, before it ever opened  no more: this server has no standing stream
-   *   one about our position            a GET with no Last-Event-ID, and the caller is told of the gap
-   *   any other                         the supervisor is told, and replaces the session unless it finds it alive
+   *   a transient one                     the same GET; if the server is unreachable, the client is told
+   *   any other, before it ever opened    no more GETs: this server has no GET stream
+   *   one that Last-Event-ID may cause    a GET without it, and the caller is told that there was a gap
+   *   any other                           the client is told, and replaces the session unless it finds it alive
    */
-  async #keepListening(onFirstOpen: () => void): Promise<void> {
-    const { link } = this.#http;
-    const stream = new EventStream();
-    const listener: Listener = {
-      onOpen: (head) => {
-        if (!isStream(head)) return;
-        if (this.listening && !stream.resumable) link.gap('the standing stream broke and could not be resumed');
-        this.listening = true;
-        onFirstOpen();
-      },
-      onEvent: (event) => stream.note(event) && this.#deliver(event.data),
-      onRetry: (ms) => stream.noteRetry(ms),
+  async #keepGetStreamOpen(onFirstOpen: () => void): Promise<void> {
+    const { owner } = this.#http;
+    const stream = new ResumableStream(undefined);
+    const onOpen = (): void => {
+      if (this.getStreamHasOpened && stream.lastEventId === undefined) {
+        owner.report({ type: 'gap', cause: 'the GET stream broke and could not be resumed' });
+      }
+      this.getStreamHasOpened = true;
+      onFirstOpen();
     };
     this.#streams.add(stream);
-    let failure: McpwireError | undefined;
+    let error: McpwireError | undefined;
     let failedReplays = 0;
     do {
-      failure = await this.#get(stream, listener, this.listening);
-      failedReplays = failure?.status === 500 && stream.resumable ? failedReplays + 1 : 0;
-      if (!failure || stream.stopped) continue;
-      if (failure.code === 'CONNECT_FAILED') link.broken(failure);
-      if (isPassing(failure) && failedReplays < MAX_FAILED_REPLAYS) continue;
-      if (!this.listening) return;
-      // What we asked to resume from may be too old or too large.
-      const aboutPosition = failure.code === 'LIMIT_EXCEEDED' || (failure.code === 'HTTP_STATUS' && stream.resumable);
-      if (aboutPosition) {
-        link.forgive(`broke off its standing stream: ${failure.message}`);
-        stream.forgetPosition();
+      error = await this.#get(stream, onOpen);
+      const resuming = stream.lastEventId !== undefined;
+      failedReplays = resuming && kindOf(error) === 'serverError' ? failedReplays + 1 : 0;
+      if (!error || stream.closed) continue;
+      if (kindOf(error) === 'unreachable') owner.report({ type: 'lost', error });
+      if (classify(error).transient && failedReplays < MAX_FAILED_REPLAYS) continue;
+      if (!this.getStreamHasOpened) return;
+      // The event that we named may be too old, or the one after it too large.
+      if (error.code === 'LIMIT_EXCEEDED' || (error.code === 'HTTP_STATUS' && resuming)) {
+        owner.report({ type: 'peerFault', fault: `broke off its GET stream: ${error.message}` });
+        stream.lastEventId = undefined;
       } else {
-        link.broken(failure);
+        owner.report({ type: 'lost', error });
       }
-      // Another GET would ask the user again.
-      if (failure.code === 'UNAUTHORIZED') return;
-    } while (await stream.pause(failure?.retryAfterMs));
+      // Another GET would ask the user to log in again.
+      if (error.code === 'UNAUTHORIZED') return;
+    } while (await stream.waitToReconnect(error?.retryAfterMs));
   }
 
-  /** One GET, to its end. Returns why it failed, unless it was a stream that simply ended. */
-  async #get(stream: EventStream, listener: Listener, mayLoseSession = true): Promise<McpwireError | undefined> {
-    const headers = { accept: SSE_TYPE, ...this.headers(), ...stream.position() };
+  // Last-Event-ID
+
+  /** GETs the rest of a POST's stream until its response has come. The POST itself is never sent again. */
+  async resume(stream: ResumableStream, requestId: Id): Promise<void> {
+    const { owner } = this.#http;
+    let error: McpwireError | undefined;
+    let failures = 0;
+    this.#streams.add(stream);
+    while (owner.awaits(requestId) && (await stream.waitToReconnect(error?.retryAfterMs))) {
+      error = await this.#get(stream, () => (failures = 0));
+      if (stream.lastEventId === undefined) {
+        error = new McpwireError('INVALID_RESPONSE', 'The server withdrew its event id.');
+      }
+      if (error && (!classify(error).transient || ++failures === MAX_FAILED_RESUMPTIONS)) break;
+    }
+    this.#streams.delete(stream);
+    if (!error) return;
+    if (error.code === 'SESSION_LOST') owner.report({ type: 'lost', error });
+    const code = error.code === 'LIMIT_EXCEEDED' ? error.code : 'CONNECTION_LOST';
+    const message = `The response's stream could not be resumed: ${error.message}`;
+    throw new McpwireError(code, message, { outcome: 'unknown' });
+  }
+
+  /** One GET, to its end. Returns why it failed, or undefined if it was a stream that simply ended. */
+  async #get(stream: ResumableStream, onOpen: () => void): Promise<McpwireError | undefined> {
+    const { owner } = this.#http;
+    const { requestId } = stream;
+    const headers = { accept: SSE_TYPE, ...this.headers(), ...stream.lastEventIdHeader() };
+    const onEvent = (event: SseEvent): void => {
+      stream.record(event);
+      if (event.event === 'message' && event.data !== '') this.#deliver(event.data, requestId);
+      if (requestId !== undefined && !owner.awaits(requestId)) stream.closeSoon();
+    };
     try {
-      const answer = await stream.read(
-        new HttpExchange(this.#http, { method: 'GET', url: this.#url, headers }, listener),
+      const response = await stream.read(
+        new HttpExchange(
+          this.#http,
+          { method: 'GET', url: this.#url, headers },
+          {
+            requestId,
+            onOpen: (head) => isEventStream(head) && onOpen(),
+            onEvent,
+            onRetry: (ms) => (stream.retryMs = ms),
+          },
+        ),
       );
-      if (answer.body === undefined) return undefined;
-      return ((mayLoseSession && this.lostBy(answer)) || undefined) ?? refusal(answer, this.#http.link);
+      if (response.body === undefined) return undefined;
+      // Some servers that have no GET stream answer 404 where they should answer 405.
+      const mayMeanGone = requestId !== undefined || this.getStreamHasOpened;
+      return (mayMeanGone ? this.goneError(response) : undefined) ?? responseError(response, owner);
     } catch (error) {
-      return error as McpwireError;
+      return error instanceof McpwireError ? error : new McpwireError('CALLBACK_FAILED', messageOf(error));
     }
   }
 }
 
-function isStream({ headers }: Head): boolean {
-  return mediaType(headers['content-type']) === SSE_TYPE;
-}
+/** One event stream, which may outlive the HTTP responses that carry it. */
+export class ResumableStream {
+  /** The request whose response the stream carries. The GET stream has none. */
+  readonly requestId: Id | undefined;
+  lastEventId: string | undefined;
+  /** The stream's `retry` field: how long the server wants us to wait before we reconnect. */
+  retryMs = 0;
+  closed = false;
+  /** Reconnects in a row that were short and brought no message. */
+  #emptyReconnects = 0;
+  #readSince = 0;
+  #get: HttpExchange | undefined;
+  #timer: Timer | undefined;
+  #wake: (() => void) | undefined;
 
-/** A failure that says nothing against trying again. 409: the server has not yet noticed that the last GET is dead. */
-function isPassing({ code, status = 0 }: McpwireError): boolean {
-  if (code !== 'HTTP_STATUS') return code === 'CONNECTION_LOST' || code === 'CONNECT_FAILED';
-  return status === 408 || status === 409 || status === 429 || (status >= 500 && status !== 501);
+  constructor(requestId: Id | undefined) {
+    this.requestId = requestId;
+  }
+
+  /** An empty id, or one that no header can carry, leaves nothing to resume from. */
+  record({ id, data }: SseEvent): void {
+    if (id !== undefined) this.lastEventId = /^\P{Cc}+$/u.test(id) ? id : undefined;
+    if (data !== '') this.#emptyReconnects = 0;
+  }
+
+  /** The id goes out as UTF-8, and a header's value is given as one character for each byte. */
+  lastEventIdHeader(): Record<string, string> {
+    if (this.lastEventId === undefined) return {};
+    const bytes = Array.from(encodeUtf8(this.lastEventId), (byte) => String.fromCharCode(byte));
+    return { 'last-event-id': bytes.join('') };
+  }
+
+  /** Only a broken stream is resumed. An event that was too large would be as large the second time. */
+  canResumeAfter(error: unknown): boolean {
+    return this.lastEventId !== undefined && kindOf(error) === 'broken';
+  }
+
+  read(get: HttpExchange): Promise<HttpResponse> {
+    this.#get = get;
+    this.#readSince = performance.now();
+    return get.response.finally(() => clearTimeout(this.#timer));
+  }
+
+  /** Waits for the longest of the backoff, the stream's `retry` and a `Retry-After`. Says whether to go on. */
+  async waitToReconnect(retryAfterMs = 0): Promise<boolean> {
+    if (this.closed) return false;
+    if (performance.now() - this.#readSince > LONG_LIVED_MS) this.#emptyReconnects = 0;
+    await new Promise<void>((resolve) => {
+      this.#wake = resolve;
+      this.#timer = setTimeout(resolve, backoffMs(this.#emptyReconnects++, Math.max(this.retryMs, retryAfterMs)));
+    });
+    this.#timer = undefined;
+    return !this.closed;
+  }
+
+  /** The response has come, so the server should now end the stream. */
+  closeSoon(): void {
+    this.#timer ??= setTimeout(() => this.close(), STREAM_END_WAIT_MS);
+  }
+
+  close(): void {
+    this.closed = true;
+    clearTimeout(this.#timer);
+    this.#wake?.();
+    this.#get?.abort();
+  }
 }

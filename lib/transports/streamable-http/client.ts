@@ -1,140 +1,187 @@
 /**
  * Client end of Streamable HTTP (Transports, "Streamable HTTP").
  *
- *   POST /mcp   a request        ->  200, JSON: the answer
- *                                or  200, an event stream: related messages, then the answer
- *   POST /mcp   anything else    ->  202
+ *   POST /mcp   a request                      ->  200, JSON: the response
+ *                                              or  200, an event stream: related messages, then the response
+ *   POST /mcp   a notification or a response   ->  202
  *
  * That is all of the modern era, where headers repeat parts of the body and closing the stream cancels the request.
- * The legacy era adds a session, which is `client-session.ts`.
+ * The legacy era adds `Mcp-Session-Id`, the GET stream and `Last-Event-ID`, which are all in `client-session.ts`.
  */
-import { McpwireError, RpcError } from '../../jsonrpc/errors.ts';
+import { McpwireError } from '../../jsonrpc/errors.ts';
+import { stringifyJson } from '../../jsonrpc/exact-json.ts';
 import type { Id, Notification, Request } from '../../jsonrpc/messages.ts';
-import type { Cancel, Exchange, Receive, Transport } from '../../jsonrpc/transport.ts';
+import type { Cancel, Exchange, Receive } from '../../jsonrpc/transport.ts';
 import { METHODS } from '../../protocol/methods.ts';
-import { JSON_TYPE, SSE_TYPE } from '../../wire/header-values.ts';
+import type { Revision } from '../../protocol/revisions.ts';
+import { encodeMirrored, JSON_TYPE, SSE_TYPE } from '../../wire/header-values.ts';
 import type { SseEvent } from '../../wire/sse-reader.ts';
+import type { Timer } from '../backoff.ts';
 import { cancellation } from '../channel.ts';
-import { answering } from '../client-channel.ts';
-import { refusal, succeeded, type Answer } from '../http/client-answer.ts';
-import { HttpExchange, type HttpContext, type Listener } from '../http/client-exchange.ts';
-import { attributeError, errorInBody, mayHoldMessage, readMessages } from '../client-leniency.ts';
-import { Session } from './client-session.ts';
-import { EventStream } from './client-stream.ts';
+import { responder, type ClientArrival, type ClientTransport } from '../client-end.ts';
+import { HttpExchange, type HttpClient } from '../http/exchange.ts';
+import { isEventStream, responseError, rpcErrorIn, succeeded, type HttpResponse } from '../http/response.ts';
+import { attributeError, errorIn, mayHoldMessage } from '../leniency.ts';
+import { ResumableStream, Session, STREAM_END_WAIT_MS } from './client-session.ts';
 
 const POST_HEADERS = { accept: `${JSON_TYPE}, ${SSE_TYPE}`, 'content-type': JSON_TYPE };
-/** A server should end a stream after its answer. Waiting for that keeps the socket for the next request. */
-const LINGER_MS = 1000;
+/** A server that never sends its 202 has probably taken the notification all the same. */
+const ACKNOWLEDGEMENT_WAIT = { ms: 10_000, error: new McpwireError('ABORTED', 'No acknowledgement came.') };
 
-export class StreamableHttpClient implements Transport {
+export class StreamableHttpClient implements ClientTransport {
   readonly #url: URL;
-  readonly #http: HttpContext;
+  readonly #http: HttpClient;
   readonly #session: Session;
-  readonly #arrival = { route: this };
-  readonly #reply: ReturnType<typeof answering>;
-  #receive!: Receive;
-  #ended!: () => void;
+  readonly #respond: ReturnType<typeof responder>;
+  #revision: Revision | undefined;
+  #receive!: Receive<ClientArrival>;
+  #onClosed!: () => void;
 
-  constructor(url: URL, http: HttpContext) {
+  constructor(url: URL, http: HttpClient) {
     this.#url = url;
     this.#http = http;
-    this.#session = new Session(url, http, POST_HEADERS, (text) => this.#deliver(text));
-    this.#reply = answering(http.link, (body) => this.#session.tell(body));
+    this.#session = new Session(url, http, (text, requestId) => this.#deliver(text, requestId));
+    this.#respond = responder(http.owner, (body) => this.#postNotification(body));
+  }
+
+  get sessionless(): boolean {
+    return !this.#session.hasId;
+  }
+
+  setRevision(revision: Revision | undefined): void {
+    this.#revision = revision;
+    if (revision?.era === 'legacy') this.#session.protocolVersion = revision.version;
   }
 
   /** No single socket is the connection, so only `close` ends it. */
   run(receive: Receive): Promise<void> {
     this.#receive = receive;
-    return new Promise((resolve) => (this.#ended = resolve));
+    return new Promise((resolve) => (this.#onClosed = resolve));
   }
 
   async notify(notification: Notification): Promise<void> {
-    await this.#session.tell(JSON.stringify(notification));
-    if (notification.method === 'notifications/initialized') this.#session.listen();
+    await this.#postNotification(stringifyJson(notification), notification.method);
+    if (notification.method === 'notifications/initialized') this.#session.openGetStream();
   }
 
   call(request: Request, exchange: Exchange): Cancel {
-    const stream = new EventStream();
-    this.#ask(request, JSON.stringify(request), exchange, stream).catch((error: Error) => exchange.fail(error));
+    const { id, method } = request;
+    const { owner } = this.#http;
+    const session = this.#legacySession();
+    const stream = session && new ResumableStream(id);
+    const headers = { ...POST_HEADERS, ...(session?.headers() ?? exchange.mirrored) };
+    let streamEndTimer: Timer | undefined;
+
+    const onEvent = (event: SseEvent): void => {
+      if (event.event === 'endpoint') {
+        post.abort(new McpwireError('NOT_MCP', 'POST was answered with an endpoint event, which is HTTP+SSE'));
+        return;
+      }
+      stream?.record(event);
+      if (event.event === 'message' && event.data !== '') this.#deliver(event.data, id);
+      if (!owner.awaits(id)) streamEndTimer ??= setTimeout(() => post.abort(), STREAM_END_WAIT_MS);
+    };
+    const post = new HttpExchange(
+      this.#http,
+      { method: 'POST', url: this.#url, headers, body: stringifyJson(request) },
+      {
+        requestId: id,
+        after: session?.readyFor(request),
+        onOpen: method === 'initialize' ? (head) => session?.begin(request, head) : undefined,
+        onEvent,
+        onRetry: stream && ((ms) => (stream.retryMs = ms)),
+      },
+    );
+    const onEnded = (failure: unknown): void => {
+      clearTimeout(streamEndTimer);
+      if (!owner.awaits(id) || failure === undefined) return;
+      if (stream?.canResumeAfter(failure)) session?.resume(stream, id).catch((error: Error) => exchange.fail(error));
+      else exchange.fail(failure as Error);
+    };
+    post.response.then((response) => onEnded(this.#readResponse(response, request, session)), onEnded);
+
     return (reason) => {
-      const outcome = stream.stop();
-      // To a legacy server a closed stream is only a network fault.
-      const mustSay = outcome !== 'unsent' && !exchange.mirrored && !METHODS.get(request.method)?.opening;
-      if (mustSay) this.notify(cancellation(request, reason)).catch(() => {});
+      const outcome = post.abort();
+      stream?.close();
+      // To a legacy server a closed stream is only a network fault, so it has to be told.
+      if (session && outcome !== 'unsent' && !METHODS.get(method)?.opening) {
+        this.notify(cancellation(request, reason)).catch(() => {});
+      }
       return outcome;
     };
   }
 
   async close(): Promise<void> {
     await this.#session.end();
-    await this.#http.agent.destroy();
-    this.#ended();
+    await this.#http.sender.close();
+    this.#onClosed();
   }
 
-  /** A modern request is one that mirrors its body in headers. */
-  async #ask(request: Request, body: string, { mirrored }: Exchange, stream: EventStream): Promise<void> {
-    const { link } = this.#http;
-    const session = mirrored ? undefined : this.#session;
-    const waiting = session?.readyFor(request);
-    if (waiting) await waiting;
-    if (stream.stopped) return;
+  #legacySession(): Session | undefined {
+    return this.#revision?.era === 'modern' ? undefined : this.#session;
+  }
 
-    let linger: NodeJS.Timeout | undefined;
-    const listener: Listener = {
-      onOpen: (head) => request.method === 'initialize' && session?.begin(request, head),
-      onRetry: (ms) => stream.noteRetry(ms),
-      onEvent: (event) => {
-        this.#onEvent(event, request.id, stream);
-        if (!link.awaits(request.id)) linger ??= setTimeout(() => stream.stop(), LINGER_MS);
-      },
-    };
-    const headers = { ...POST_HEADERS, ...(mirrored ?? session?.headers()) };
+  /** Delivers the body of a POST that has ended. Returns the failure, if the request is left with no response. */
+  #readResponse(response: HttpResponse, { id, method }: Request, session: Session | undefined): Error | undefined {
+    const { owner } = this.#http;
+    if (!succeeded(response)) return session?.goneError(response, id) ?? this.#refusalError(response, id);
+    if (mayHoldMessage(response.body)) this.#deliver(response.body, id);
+    if (!owner.awaits(id)) return undefined;
+    if (response.body === undefined) {
+      return responseError(response, owner, 'CONNECTION_LOST', ', which ended without the response');
+    }
+    // A server that only acknowledges the request can still respond on the GET stream.
+    if (response.status === 202 && session?.getStreamHasOpened) return undefined;
+    const code = METHODS.get(method)?.opening ? 'NOT_MCP' : 'INVALID_RESPONSE';
+    return responseError(response, owner, code, ', which is not the response');
+  }
+
+  /** A JSON-RPC error is the server's response even under an error status, unless that status has its own meaning. */
+  #refusalError(response: HttpResponse, id: Id): Error {
+    const cause = responseError(response, this.#http.owner);
+    const { status, body } = response;
+    const isRpcStatus = [400, 404, 405, 422].includes(status) || (status === 500 && errorIn(body)?.id === id);
+    const error = isRpcStatus && cause.code === 'HTTP_STATUS' ? rpcErrorIn(response) : undefined;
+    return error ? Object.assign(error, { cause }) : cause;
+  }
+
+  /** POSTs a notification, or a response, which has no method. */
+  async #postNotification(body: string, method?: string): Promise<void> {
     try {
-      const answer = await stream.read(
-        new HttpExchange(this.#http, { method: 'POST', url: this.#url, headers, body }, listener),
-      );
-      if (!succeeded(answer)) throw session?.lostBy(answer, request.id) ?? this.#refused(answer, request.id);
-      if (answer.body !== undefined) return this.#onBody(answer, request.id);
-      if (link.awaits(request.id)) throw refusal(answer, link, 'CONNECTION_LOST', ', which ended without the response');
+      await this.#http.postWithRetries(() => this.#postOnce(body, method));
     } catch (error) {
-      if (!session || !stream.resumableAfter(error)) throw error;
-      await session.resume(stream, listener, () => link.awaits(request.id));
-    } finally {
-      clearTimeout(linger);
+      if (!(error instanceof McpwireError) || error.code !== 'HTTP_STATUS' || error.cause) throw error;
+      this.#http.owner.report({ type: 'peerFault', fault: `refused a message that needs no answer: ${error.message}` });
     }
   }
 
-  #onEvent(event: SseEvent, id: Id, stream: EventStream): void {
-    if (event.event === 'endpoint') {
-      stream.stop(new McpwireError('NOT_MCP', 'POST was answered with an endpoint event, which is HTTP+SSE'));
-    } else if (stream.note(event)) {
-      this.#deliver(event.data, id);
+  async #postOnce(body: string, method: string | undefined): Promise<void> {
+    const session = this.#legacySession();
+    const headers = { ...POST_HEADERS, ...(session?.headers() ?? this.#modernHeaders(method)) };
+    const post: HttpExchange = new HttpExchange(
+      this.#http,
+      { method: 'POST', url: this.#url, headers, body },
+      // Some servers acknowledge with an event stream, which has nothing to carry.
+      { timeout: ACKNOWLEDGEMENT_WAIT, onOpen: (head) => isEventStream(head) && post.abort() },
+    );
+    try {
+      const response = await post.response;
+      if (!succeeded(response)) throw session?.goneError(response) ?? responseError(response, this.#http.owner);
+    } catch (error) {
+      if (!(error instanceof McpwireError && error.code === 'ABORTED')) throw error;
     }
   }
 
-  #onBody(answer: Answer, id: Id): void {
-    const { link } = this.#http;
-    if (mayHoldMessage(answer.body)) this.#deliver(answer.body, id);
-    // A server that only acknowledges the request can still answer it on the standing stream.
-    if (!link.awaits(id) || (answer.status === 202 && this.#session.listening)) return;
-    throw refusal(answer, link, link.revision ? 'INVALID_RESPONSE' : 'NOT_MCP', ', which is not the response');
+  #modernHeaders(method: string | undefined): Record<string, string> {
+    const version = { 'mcp-protocol-version': this.#revision!.version };
+    return method === undefined ? version : { ...version, 'mcp-method': encodeMirrored(method) };
   }
 
-  /** A JSON-RPC error is the server's answer even under an error status, unless that status has a meaning of its own. */
-  #refused(answer: Answer, id: Id): Error {
-    const cause = refusal(answer, this.#http.link);
-    const response = errorInBody(answer.body ?? '');
-    const { status } = answer;
-    if (!response || !([400, 404, 405, 422].includes(status) || (status === 500 && response.id === id))) return cause;
-    return Object.assign(new RpcError(response.error.code, response.error.message, response.error.data), { cause });
-  }
-
-  /** `id` is the request whose answer this text is part of. */
-  #deliver(text: string, id?: Id): void {
-    const { link } = this.#http;
-    for (const message of readMessages(text, link)) {
-      if (id !== undefined) attributeError(message, id);
-      void this.#receive(message, this.#arrival)?.then(this.#reply);
+  /** `requestId` is the request on whose response stream the text came. */
+  #deliver(text: string, requestId: Id | undefined): void {
+    for (const message of this.#http.owner.parse(text)) {
+      if (requestId !== undefined) attributeError(message, requestId);
+      void this.#receive(message, { route: this, requestId })?.then(this.#respond);
     }
   }
 }

@@ -1,7 +1,8 @@
 /** Results kept for as long as their `ttlMs` allows (2026-07-28, Server utilities, "Caching"). */
-import type { JsonObject } from '../../jsonrpc/messages.ts';
-import { METHODS } from '../../protocol/methods.ts';
-import type { Operation } from '../operation.ts';
+import { exactOf, parseJson, stringifyJson } from '../jsonrpc/exact-json.ts';
+import type { JsonObject } from '../jsonrpc/messages.ts';
+import { metaOf } from '../protocol/meta.ts';
+import { isComplete } from './leniency.ts';
 
 /** In characters of JSON. Past it, the oldest entries go. */
 const MAX_SIZE = 16 * 1024 * 1024;
@@ -23,12 +24,8 @@ export class ResultCache {
   #invalidations = 0;
 
   /** A private result belongs to one set of credentials, so it is kept only where those cannot change. */
-  constructor(keepsPrivate: boolean) {
+  constructor({ keepsPrivate }: { keepsPrivate: boolean }) {
     this.#keepsPrivate = keepsPrivate;
-  }
-
-  through(operation: Operation, fetch: () => Promise<JsonObject>): Promise<JsonObject> {
-    return METHODS.get(operation.method)?.cacheable ? this.#cached(operation, fetch) : fetch();
   }
 
   /** An update may name a part of what was read, so it makes every URI that it starts with stale. */
@@ -41,21 +38,22 @@ export class ResultCache {
     }
   }
 
-  async #cached(operation: Operation, fetch: () => Promise<JsonObject>): Promise<JsonObject> {
-    const { _meta, ...params } = operation.params ?? {};
-    const key = `${operation.method} ${JSON.stringify(params)}`;
+  async through(method: string, params: JsonObject | undefined, fetch: () => Promise<JsonObject>): Promise<JsonObject> {
+    // A result that took answers depends on them.
+    if (params?.inputResponses !== undefined || params?.requestState !== undefined) return fetch();
+    const key = keyOf(method, params);
     const entry = this.#entries.get(key);
-    if (entry && performance.now() < entry.freshUntil) return JSON.parse(entry.text) as JsonObject;
+    if (entry && performance.now() < entry.freshUntil) return parseJson(entry.text) as JsonObject;
 
     const invalidations = this.#invalidations;
     const result = await fetch();
     const { ttlMs, cacheScope } = result;
     this.#delete(key);
-    // A result that took answers is not the request's alone, and one that crossed a notification may be stale already.
-    const reusable = !operation.mayHaveRun && invalidations === this.#invalidations;
+    // A result that crossed a notification may be stale already.
+    const reusable = isComplete(result) && invalidations === this.#invalidations;
     if (reusable && typeof ttlMs === 'number' && ttlMs > 0 && (cacheScope === 'public' || this.#keepsPrivate)) {
-      const text = JSON.stringify(result);
-      this.#entries.set(key, { text, uri: params.uri, freshUntil: performance.now() + ttlMs });
+      const text = stringifyJson(exactOf(result));
+      this.#entries.set(key, { text, uri: params?.uri, freshUntil: performance.now() + ttlMs });
       this.#size += key.length + text.length;
       for (const oldest of this.#entries.keys()) {
         if (this.#size <= MAX_SIZE) break;
@@ -70,4 +68,10 @@ export class ResultCache {
     if (entry) this.#size -= key.length + entry.text.length;
     this.#entries.delete(key);
   }
+}
+
+/** The caller's `_meta` may choose the result, as a tenant's name would. Its progress token and trace context do not. */
+function keyOf(method: string, params: JsonObject | undefined): string {
+  const { progressToken: _token, traceparent: _parent, tracestate: _state, ...meta } = metaOf(params) ?? {};
+  return `${method} ${stringifyJson({ ...params, _meta: meta })}`;
 }

@@ -1,13 +1,14 @@
 /** The parts of a request that HTTP headers repeat (2026-07-28, Streamable HTTP, "Request Metadata"). */
-import { McpwireError, messageOf, restate } from '../../jsonrpc/errors.ts';
-import { isObject, type JsonObject } from '../../jsonrpc/messages.ts';
-import { METHODS } from '../../protocol/methods.ts';
-import { mirroredParameters, mirroredValue, type MirroredParameter } from '../../protocol/mirrored.ts';
-import type { Revision } from '../../protocol/revisions.ts';
-import { encodeMirrored } from '../../wire/header-values.ts';
-import type { Connection } from '../connection.ts';
+import { McpwireError, messageOf, restate } from '../jsonrpc/errors.ts';
+import { isObject, type JsonObject } from '../jsonrpc/messages.ts';
+import { METHODS } from '../protocol/methods.ts';
+import { mirroredParameters, mirroredValue, type MirroredParameter } from '../protocol/mirrored.ts';
+import type { Revision } from '../protocol/revisions.ts';
+import { kindOf } from '../transports/failures.ts';
+import { encodeMirrored } from '../wire/header-values.ts';
+import type { Connection } from './connection.ts';
 
-const BAD_LISTS = ['INVALID_RESPONSE', 'LIMIT_EXCEEDED'];
+type ListTools = (meta: JsonObject | undefined) => Promise<unknown>;
 
 export function mirroredHeaders({ version }: Revision, method: string, params?: JsonObject): Record<string, string> {
   const headers: Record<string, string> = { 'mcp-protocol-version': version, 'mcp-method': encodeMirrored(method) };
@@ -25,17 +26,18 @@ export class ToolHeaders {
   /** Whether a whole list has been seen since the last change. */
   known = false;
   readonly #connection: Connection;
-  readonly #listTools: () => Promise<unknown>;
+  readonly #listTools: ListTools;
   readonly #parameters = new Map<unknown, MirroredParameter[]>();
   #learning: Promise<void> | undefined;
 
-  constructor(connection: Connection, listTools: () => Promise<unknown>) {
+  constructor(connection: Connection, listTools: ListTools) {
     this.#connection = connection;
     this.#listTools = listTools;
   }
 
-  learn(): Promise<void> {
-    return (this.#learning ??= this.#learn().finally(() => (this.#learning = undefined)));
+  /** Lists the tools, once for all the calls that wait. `meta` is that of the first. */
+  learn(meta: JsonObject | undefined): Promise<void> {
+    return (this.#learning ??= this.#learn(meta).finally(() => (this.#learning = undefined)));
   }
 
   forget(): void {
@@ -43,10 +45,10 @@ export class ToolHeaders {
   }
 
   /** Learns from one page of tools, and leaves out those whose annotations are invalid, as a client must. */
-  screen(page: JsonObject, params: JsonObject | undefined): JsonObject {
+  learnFrom(page: JsonObject, params: JsonObject | undefined): JsonObject {
     if (!Array.isArray(page.tools)) return page;
     if (params?.cursor === undefined && page.nextCursor === undefined) this.#parameters.clear();
-    const tools = page.tools.filter((tool) => !isObject(tool) || this.#admit(tool));
+    const tools = page.tools.filter((tool) => !isObject(tool) || this.#learnTool(tool));
     if (typeof page.nextCursor !== 'string') this.known = true;
     return { ...page, tools };
   }
@@ -62,26 +64,30 @@ export class ToolHeaders {
     }
   }
 
-  async #learn(): Promise<void> {
+  async #learn(meta: JsonObject | undefined): Promise<void> {
     try {
-      await this.#listTools();
+      await this.#listTools(meta);
     } catch (error) {
       // A server that will not or cannot list its tools may still run them. Otherwise it is the call that fails, unsent.
-      if (error instanceof McpwireError && !BAD_LISTS.includes(error.code) && error.status !== 500) {
+      if (error instanceof McpwireError && kindOf(error) !== 'serverError' && !isBadList(error)) {
         throw restate(error, { outcome: 'unsent' });
       }
     }
     this.known = true;
   }
 
-  #admit({ name, inputSchema }: JsonObject): boolean {
+  #learnTool({ name, inputSchema }: JsonObject): boolean {
     try {
       this.#parameters.set(name, mirroredParameters(inputSchema));
       return true;
     } catch (error) {
       const why = this.#connection.quote(`${String(name)}, which is left out: ${messageOf(error)}`);
-      this.#connection.forgive(`lists an invalid tool, ${why}`);
+      this.#connection.warnOfPeerFault(`lists an invalid tool, ${why}`);
       return false;
     }
   }
+}
+
+function isBadList({ code }: McpwireError): boolean {
+  return code === 'INVALID_RESPONSE' || code === 'LIMIT_EXCEEDED';
 }

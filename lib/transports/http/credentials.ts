@@ -1,0 +1,112 @@
+/**
+ * What a client sends to be admitted at one URL, on all three network transports: the caller's headers, a token, and
+ * the origin's cookies. It lasts as long as its client, across reconnects. Every value is added to the secrets.
+ */
+import { McpwireError, messageOf } from '../../jsonrpc/errors.ts';
+import { encodeBase64, encodeUtf8 } from '../../wire/bytes.ts';
+import type { Secrets } from '../../wire/redaction.ts';
+import type { Authorizer } from './auth-provider.ts';
+import { CookieJar } from './cookies.ts';
+import type { Head, HttpRequest } from './send.ts';
+
+type Headers = Record<string, string>;
+
+/** An object, or the pairs of a `Headers` or a `Map`. */
+export type GivenHeaders = Headers | Iterable<readonly [string, string]>;
+
+export interface CredentialsOptions {
+  url: URL;
+  /** A later one wins. */
+  headers: (GivenHeaders | undefined)[];
+  /** Asked before each request. */
+  headersFunction: (() => GivenHeaders | Promise<GivenHeaders>) | undefined;
+  /** A bearer token, or what obtains one. */
+  auth: string | Authorizer | undefined;
+  secrets: Secrets;
+}
+
+const HEADER_NAME = /^[\w!#$%&'*+.^`|~-]+$/;
+const HEADER_VALUE = /^[\t\x20-\x7e\x80-\xff]*$/;
+
+export class Credentials {
+  readonly authorizer: Authorizer | undefined;
+  readonly #fixed: Headers;
+  readonly #headersFunction: CredentialsOptions['headersFunction'];
+  readonly #secrets: Secrets;
+  readonly #cookies = new CookieJar();
+
+  constructor({ url, headers, headersFunction, auth, secrets }: CredentialsOptions) {
+    this.authorizer = typeof auth === 'object' ? auth : undefined;
+    this.#headersFunction = headersFunction;
+    this.#secrets = secrets;
+    this.#fixed = this.#check(basicAuthorization(url), ...headers, typeof auth === 'string' ? bearer(auth) : {});
+  }
+
+  /** The headers for one request. A promise only if the headers function or the authorizer has to be asked. */
+  headersFor(request: HttpRequest, token: string | undefined): Headers | Promise<Headers> {
+    if (token === undefined && !this.#headersFunction) return this.#withCookies(this.#fixed, request.url);
+    return this.#askForHeaders(request, token);
+  }
+
+  /** Takes the head of each response, for its cookies and for the authorizer. */
+  onResponse(url: URL, { status, headers }: Head): void {
+    this.authorizer?.onResponse?.({ url, status, headers });
+    const setCookie = headers['set-cookie'];
+    if (setCookie === undefined) return;
+    for (const header of [setCookie].flat()) {
+      const value = this.#cookies.set(header, url);
+      if (value !== undefined) this.#secrets.add(value);
+    }
+  }
+
+  async #askForHeaders({ method, url }: HttpRequest, token: string | undefined): Promise<Headers> {
+    let asked: Headers;
+    try {
+      asked = toObject(await this.#headersFunction?.());
+    } catch (cause) {
+      throw new McpwireError('CALLBACK_FAILED', `The headers function failed: ${messageOf(cause)}`, { cause });
+    }
+    const headers = { ...this.#fixed, ...this.#check(asked, token === undefined ? {} : bearer(token)) };
+    // A proof is made for one request and holds no secret, so it is not remembered as one.
+    if (token !== undefined) Object.assign(headers, await this.authorizer?.headers?.({ method, url, token }));
+    return this.#withCookies(headers, url);
+  }
+
+  #withCookies(headers: Headers, url: URL): Headers {
+    const cookie = this.#cookies.isEmpty ? undefined : this.#cookies.header(url, headers.cookie);
+    return cookie === undefined ? headers : { ...headers, cookie };
+  }
+
+  /** Merges sets of headers under lower-case names, and refuses what HTTP cannot carry. */
+  #check(...sets: (GivenHeaders | undefined)[]): Headers {
+    const headers: Headers = {};
+    for (const [name, given] of sets.flatMap((set) => Object.entries(toObject(set)))) {
+      if (given === undefined) continue;
+      // A token read from a file ends in a line break.
+      const value = String(given).trim();
+      if (!HEADER_NAME.test(name) || !HEADER_VALUE.test(value)) {
+        const shown = /^[\w-]*/.exec(name)?.[0];
+        throw new McpwireError('INVALID_ARGUMENT', `The header "${shown}" holds a character that HTTP does not allow.`);
+      }
+      headers[name.toLowerCase()] = value;
+    }
+    this.#secrets.addHeaders(headers);
+    return headers;
+  }
+}
+
+function toObject(given: GivenHeaders | undefined): Headers {
+  return given && Symbol.iterator in given ? Object.fromEntries(given) : (given ?? {});
+}
+
+function bearer(token: string): Headers {
+  return { authorization: `Bearer ${token.trim().replace(/^bearer +/i, '')}` };
+}
+
+/** A URL's `user:password@`. */
+function basicAuthorization({ username, password }: URL): Headers {
+  if (username === '' && password === '') return {};
+  // Unlike decodeURIComponent, this takes a % that starts no escape.
+  const decoded = new URLSearchParams(`=${`${username}:${password}`.replace(/[+&]/g, encodeURIComponent)}`).get('')!;
+  return { authorization: `Basic ${encodeBase64(encodeUtf8(decoded))}` };
+}
