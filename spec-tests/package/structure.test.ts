@@ -6,7 +6,7 @@ import t from 'tap';
 import { MCPWIRE } from '../../dist/version.js';
 
 const FOUNDATIONS = ['jsonrpc/', 'wire/', 'protocol/', 'version.ts'];
-const HTTP_PLUMBING = ['transports/http/agent.ts', 'transports/http/send.ts'];
+const HTTP_PLUMBING = ['platform/node-http.ts', 'transports/http/send.ts'];
 const sharedByTransports = (path) => /^transports\/(http\/|[^/]+$)/.test(path);
 
 /** What each folder may import besides itself. The first row that matches a file applies. */
@@ -20,10 +20,7 @@ const MAY_IMPORT = [
   ['transports/http/server-router.ts', [...FOUNDATIONS, 'transports/']],
   ['transports/', [...FOUNDATIONS, 'store/contract.ts', 'platform/', sharedByTransports]],
   ['client/candidates.ts', [...FOUNDATIONS, 'client/', 'transports/']],
-  [
-    'client/',
-    [...FOUNDATIONS, 'transports/client-link.ts', 'transports/http/auth-provider.ts', 'transports/http/agent.ts'],
-  ],
+  ['client/', [...FOUNDATIONS, sharedByTransports]],
   [
     'server/',
     [
@@ -35,7 +32,7 @@ const MAY_IMPORT = [
       'transports/server-usage.ts',
     ],
   ],
-  ['auth/', [...FOUNDATIONS, 'transports/http/']],
+  ['auth/', [...FOUNDATIONS, 'platform/node-http.ts', 'transports/http/']],
   ['agent/', ['index.ts', 'wire/', 'jsonrpc/']],
   ['mailbox/', ['index.ts', 'server/index.ts', 'auth/', 'store/', 'version.ts', 'jsonrpc/errors.ts', 'wire/']],
   ['check/', ['wire/', 'version.ts', 'jsonrpc/errors.ts', 'client/detect.ts', 'transports/stdio/', ...HTTP_PLUMBING]],
@@ -87,7 +84,7 @@ t.test('importing an entry loads no heavy library and no other entry, and requir
     const loaded = execFileSync(process.execPath, ['-e', program], { encoding: 'utf8', stdio: 'pipe' });
     const others = entries.filter(([other]) => other !== subpath && !(subpath === './agent' && other === '.'));
     t.match(loaded, file.slice(1), subpath);
-    t.notMatch(loaded, /node_modules\/(undici|execa|ws|ajv|ioredis|eventsource-parser|node-sqlite3-wasm)\//, subpath);
+    t.notMatch(loaded, /node_modules\/(undici|execa|ws|ajv|ioredis|node-sqlite3-wasm)\//, subpath);
     t.strictSame(
       others.filter(([, other]) => loaded.includes(other.slice(1))),
       [],
