@@ -40,7 +40,7 @@ interface Entry {
   /** The topic is wanted while it has one. A list has itself as its subscriber. */
   readonly subscribers: Set<Subscriber | ListTopic>;
   /** Calls of `subscribe` that wait for the server's answer. */
-  readonly waiters: { resolve(): void; reject(error: unknown): void }[];
+  readonly waiters: { resolve: () => void; reject: (error: unknown) => void }[];
   meta: JsonObject | undefined;
   state: 'idle' | 'asking' | Held;
   /** Nobody waits for it any more: it is a list, or `subscribe` has returned. From then on a failure is a warning. */

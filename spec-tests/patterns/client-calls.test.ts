@@ -79,14 +79,13 @@ t.test('a legacy question pauses the call on whose stream it came, or else all t
       t,
       onCall((turn) => (turn.nth === 1 ? turn.hold() : turn.reply(question))),
     );
-    let other;
     let timedOut;
     async function onElicit() {
       timedOut = await Promise.race([other.then(() => true), sleep(2000, false)]);
       return ACCEPT;
     }
     const mcp = await open(t, peer.urls[transport], { onElicit });
-    other = failure(mcp.echo('other', { timeoutMs: 1000 }));
+    const other = failure(mcp.echo('other', { timeoutMs: 1000 }));
     await peer.sees('tools/call');
     void failure(mcp.echo('asking'));
     await until(() => timedOut !== undefined);
@@ -112,10 +111,9 @@ t.test("a login pauses the call that needs it, and no other call's deadline", as
     t,
     onCall((turn) => (turn.nth === 1 ? turn.hold() : turn.nth === 2 && turn.respond(401))),
   );
-  let other;
   const auth = { authorizer: () => ({ token() {}, renew: () => other.then(() => true) }) };
   const mcp = await open(t, peer.url, { auth });
-  other = failure(mcp.echo('other', { timeoutMs: 1500 }));
+  const other = failure(mcp.echo('other', { timeoutMs: 1500 }));
   await peer.sees('tools/call');
   t.equal(await mcp.echo('logs in', { timeoutMs: 1000 }), 'logs in');
   t.hasStrict(await other, { code: 'TIMEOUT' });
