@@ -1,7 +1,7 @@
 /** What a server end knows of who sent a request, and hands to the service with it. */
 import type { Dispatcher } from '../jsonrpc/dispatcher.ts';
 import type { RpcError } from '../jsonrpc/errors.ts';
-import type { Notification } from '../jsonrpc/messages.ts';
+import type { JsonObject, Notification } from '../jsonrpc/messages.ts';
 import type { Arrival, Route } from '../jsonrpc/transport.ts';
 import type { Principal } from './principal.ts';
 import type { ProtocolVersion, Revision } from './revisions.ts';
@@ -33,6 +33,9 @@ export type SessionState = {
   readonly clientCapabilities?: ClientCapabilities;
   readonly clientInfo?: Implementation;
   readonly logLevel?: LogLevel;
+  /** The response to `roots/list`. It holds while its version is `rootsVersion`, which changes when the roots do. */
+  readonly roots?: { readonly version: string | undefined; readonly result: JsonObject };
+  readonly rootsVersion?: string;
 };
 
 /** Something that can change, and the notification that says it did. */

@@ -19,11 +19,15 @@ export function objectParam(value: unknown, field: string): JsonObject {
   return value;
 }
 
-/** An optional object whose values are all strings. */
+/** For "nothing", Go, Java and C# write null, and PHP writes `[]`. */
+export function optionalObjectParam(value: unknown, field: string): JsonObject {
+  return objectParam(Array.isArray(value) && value.length === 0 ? {} : (value ?? {}), field);
+}
+
+/** An optional object whose values are all strings. A member that is null is absent. */
 export function stringsParam(value: unknown, field: string): Record<string, string> {
-  const object = objectParam(value ?? {}, field);
-  for (const [name, member] of Object.entries(object)) stringParam(member, `${field}.${name}`);
-  return object as Record<string, string>;
+  const given = Object.entries(optionalObjectParam(value, field)).filter(([, member]) => member !== null);
+  return Object.fromEntries(given.map(([name, member]) => [name, stringParam(member, `${field}.${name}`)]));
 }
 
 export function logLevelParam(value: unknown, field: string): LogLevel {

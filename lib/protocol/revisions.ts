@@ -12,6 +12,10 @@ export interface Revision {
   readonly primedStreams: boolean;
   /** The modes in which a server may ask the user for input. */
   readonly elicitation: readonly ('form' | 'url')[];
+  /** A form may have multi-select fields, and options with titles in `oneOf`. */
+  readonly richChoices: boolean;
+  /** A sampling request may offer tools, and a message in it may hold several blocks. */
+  readonly richSampling: boolean;
   /** The kinds of content that results may hold. */
   readonly content: readonly string[];
   /** What a tool's structured result may be. */
@@ -34,6 +38,8 @@ const V2024_11_05: Revision = {
   batches: false,
   primedStreams: false,
   elicitation: [],
+  richChoices: false,
+  richSampling: false,
   content: ['text', 'image', 'resource'],
   structured: 'object',
   badArguments: 'error',
@@ -63,6 +69,8 @@ const V2025_11_25: Revision = {
   version: '2025-11-25',
   primedStreams: true,
   elicitation: ['form', 'url'],
+  richChoices: true,
+  richSampling: true,
   badArguments: 'result',
   unreadId: undefined,
   tasks: 'built-in',

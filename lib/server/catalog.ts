@@ -1,32 +1,35 @@
 /** What a server offers. It holds nothing about any client, so one serves all peers, transports and revisions. */
-import type { Request } from '../jsonrpc/messages.ts';
+import { INVALID_PARAMS, RpcError } from '../jsonrpc/errors.ts';
+import { isObject, type Request } from '../jsonrpc/messages.ts';
 import { invalidParam } from '../protocol/params.ts';
-import type { Principal } from '../protocol/principal.ts';
 import type { Topic } from '../protocol/caller.ts';
 import type { Implementation, ServerCapabilities } from '../protocol/types.ts';
-import { LISTS, Publisher, resourceTopic, type List } from './changes.ts';
+import { LISTS, Publisher, resourceTopic, resourceTopics, type List } from './changes.ts';
+import { withoutNulls } from './content.ts';
+import type { RequestContext } from './context.ts';
 import type {
-  Handler,
   PromptDefinition,
   PromptReturn,
   Registration,
   ResourceDefinition,
   ResourceReturn,
-  Server,
   ServerOptions,
   TemplateDefinition,
   ToolDefinition,
   ToolReturn,
 } from './definitions.ts';
-import { Listing, requireScopes, type Entry } from './listing.ts';
+import { Listing, requireScopes, type Entry, type Page } from './listing.ts';
+import { addMethod, addMiddleware } from './middleware.ts';
+import type { Handler, Middleware, OpenServer, OwnMethod } from './open-server.ts';
 import { Prompt } from './prompts.ts';
 import { Resource } from './resources.ts';
+import type { Service } from './service.ts';
 import { Tool } from './tools.ts';
 
 /** A subscription keeps its URI for as long as it lasts. */
 const MAX_SUBSCRIBED_URI = 8192;
 
-export class Catalog implements Server {
+export class Catalog implements OpenServer {
   readonly info: Implementation;
   readonly instructions: string | undefined;
   readonly pageSize: number;
@@ -38,19 +41,29 @@ export class Catalog implements Server {
   readonly templates = new Listing<Resource>('resource template', () => this.#changed('resources'));
   /** They follow from what has been registered. */
   readonly capabilities: ServerCapabilities = {};
+  readonly visible: ServerOptions['visible'];
+  readonly #service: Service;
   readonly #onDeclared: (capability: string) => void;
 
-  constructor(options: ServerOptions, report: (error: unknown) => void, onDeclared: (capability: string) => void) {
-    const { instructions, pageSize = 1000, ttlMs = 0, onError: _, ...info } = options;
+  constructor(options: ServerOptions, service: Service, onDeclared: (capability: string) => void) {
+    const { instructions, pageSize = 1000, ttlMs = 0, visible, extensions, onError: _, ...info } = options;
     if (typeof info.name !== 'string' || typeof info.version !== 'string')
       throw new TypeError('A server needs a name and a version, as strings.');
     if (!Number.isInteger(pageSize) || pageSize < 1) throw new TypeError('pageSize must be a whole number, 1 or more.');
     if (!Number.isInteger(ttlMs) || ttlMs < 0) throw new TypeError('ttlMs must be a whole number, 0 or more.');
-    this.info = info;
-    this.instructions = instructions;
+    if (visible !== undefined && typeof visible !== 'function') throw new TypeError('visible must be a function.');
+    if (extensions !== undefined && !(isObject(extensions) && Object.values(extensions).every(isObject)))
+      throw new TypeError(
+        'extensions must give an object of settings for each extension, as in { "com.example/a": {} }.',
+      );
+    if (extensions) this.capabilities.extensions = { ...extensions };
+    this.info = withoutNulls(info);
+    this.visible = visible;
+    this.#service = service;
+    this.instructions = instructions ?? undefined;
     this.pageSize = pageSize;
     this.ttlMs = ttlMs;
-    this.publisher = new Publisher(report);
+    this.publisher = new Publisher(service.report);
     this.#onDeclared = onDeclared;
   }
 
@@ -63,7 +76,7 @@ export class Catalog implements Server {
   }
 
   resource(uri: string, definition: ResourceDefinition, handler: Handler<never, ResourceReturn>): Registration {
-    return this.resources.add(uri, handler, () => new Resource('uri', uri, definition, handler));
+    return this.resources.add(uri, handler, () => new Resource('resource', uri, definition, handler));
   }
 
   resourceTemplate(
@@ -72,8 +85,16 @@ export class Catalog implements Server {
     handler: Handler<never, ResourceReturn>,
   ): Registration {
     return this.templates.add(template, handler, () =>
-      this.#completing(new Resource('uriTemplate', template, definition, handler)),
+      this.#completing(new Resource('resourceTemplate', template, definition, handler)),
     );
+  }
+
+  use(middleware: Middleware): void {
+    addMiddleware(this.#service, middleware);
+  }
+
+  method(name: string, handler: OwnMethod): Registration {
+    return addMethod(this.#service, name, handler);
   }
 
   resourceUpdated(uri: string, only?: { principal: string }): Promise<void> {
@@ -83,26 +104,68 @@ export class Catalog implements Server {
     return this.publisher.publish(resourceTopic(uri, only?.principal));
   }
 
-  /** The resource with this URI, or else the first template that gives it. */
-  resourceAt(uri: unknown): Resource | undefined {
-    if (typeof uri !== 'string') return undefined;
-    return this.resources.get(uri) ?? [...this.templates].find(({ template }) => template?.match(uri));
+  /** Whether two callers may be given different lists. Middleware can change a result, so it may. */
+  get listsDependOnCaller(): boolean {
+    const templatesList = [...this.templates].some(({ canList }) => canList);
+    return this.visible !== undefined || this.#service.middleware.length > 0 || templatesList;
   }
 
-  /** What a request would use, if anything. */
+  async isVisible({ item }: Entry, context: RequestContext): Promise<boolean> {
+    const { visible } = this;
+    return !visible || Boolean(await visible(item, context));
+  }
+
+  page<E extends Entry>(listing: Listing<E>, cursor: unknown, context: RequestContext): Promise<Page<E>> {
+    return listing.page(cursor, this.pageSize, this.visible && ((entry) => this.isVisible(entry, context)));
+  }
+
+  /** What a request names, if its caller may see it and use it. Without `visible` there is nothing to wait for. */
+  find<E extends Entry>(listing: Listing<E>, name: string, context: RequestContext): E | Promise<E> {
+    const entry = listing.get(name);
+    const permit = (isVisible: boolean): E => {
+      if (!entry || !isVisible) throw new RpcError(INVALID_PARAMS, `Unknown ${listing.noun}: ${name.slice(0, 200)}`);
+      requireScopes(entry, context.principal);
+      return entry;
+    };
+    return entry && this.visible ? this.isVisible(entry, context).then(permit) : permit(true);
+  }
+
+  async visibleResourceAt(uri: string, context: RequestContext): Promise<Resource | undefined> {
+    for (const resource of this.#resourcesAt(uri)) if (await this.isVisible(resource, context)) return resource;
+    return undefined;
+  }
+
+  /** The resource with this URI, and then each template that gives it. One that needs an empty variable comes last. */
+  *#resourcesAt(uri: string): Generator<Resource, undefined> {
+    const plain = this.resources.get(uri);
+    if (plain) yield plain;
+    const last: Resource[] = [];
+    for (const resource of this.templates) {
+      const values = resource.template?.match(uri);
+      if (values && resource.template?.isFilledBy(values)) yield resource;
+      else if (values) last.push(resource);
+    }
+    yield* last;
+  }
+
+  /** What a request would use, if all were visible. */
   entryFor({ method, params }: Request): Entry | undefined {
     if (method === 'tools/call') return this.tools.get(params?.name);
     if (method === 'prompts/get') return this.prompts.get(params?.name);
-    return method === 'resources/read' || method === 'resources/subscribe' ? this.resourceAt(params?.uri) : undefined;
+    const uri = (method === 'resources/read' || method === 'resources/subscribe') && params?.uri;
+    return typeof uri === 'string' ? this.#resourcesAt(uri).next().value : undefined;
   }
 
-  /** What to watch on behalf of a subscriber. The resource need not exist yet. */
-  topicsOf(uri: string, principal: Principal | undefined): Topic[] {
+  /**
+   * What to watch on behalf of a subscriber. The resource need not exist yet, unless there is a `visible` that it might
+   * then fail. A caller cannot tell a subscription that watches nothing from one whose resource never changes.
+   */
+  async topicsOf(uri: string, context: RequestContext): Promise<Topic[]> {
     if (uri.length > MAX_SUBSCRIBED_URI)
       throw invalidParam('a subscribed uri', `at most ${MAX_SUBSCRIBED_URI} characters`);
-    const resource = this.resourceAt(uri);
-    if (resource) requireScopes(resource, principal);
-    return principal ? [resourceTopic(uri), resourceTopic(uri, principal.id)] : [resourceTopic(uri)];
+    const resource = await this.visibleResourceAt(uri, context);
+    if (resource) requireScopes(resource, context.principal);
+    return resource || !this.visible ? resourceTopics(uri, context.principal?.id) : [];
   }
 
   /** The lists that the server has declared. */

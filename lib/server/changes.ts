@@ -24,6 +24,11 @@ export function resourceTopic(uri: string, principal?: string): Topic {
   };
 }
 
+/** A subscriber hears the changes that are for everyone, and those for its principal. */
+export function resourceTopics(uri: string, principal: string | undefined): Topic[] {
+  return principal === undefined ? [resourceTopic(uri)] : [resourceTopic(uri), resourceTopic(uri, principal)];
+}
+
 export function tooManySubscriptions(max: number): RpcError {
   return new RpcError(INVALID_PARAMS, `At most ${max} resources can be subscribed to (maxSubscriptions).`);
 }

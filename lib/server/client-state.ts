@@ -1,18 +1,21 @@
 /** What a client has said of itself: once in `initialize`, or in each modern request's `_meta`. */
 import { INVALID_PARAMS, RpcError } from '../jsonrpc/errors.ts';
-import type { Request } from '../jsonrpc/messages.ts';
+import type { JsonObject, Request } from '../jsonrpc/messages.ts';
 import type { Caller } from '../protocol/caller.ts';
 import { META } from '../protocol/meta.ts';
 import { METHODS } from '../protocol/methods.ts';
 import { readProtocolFields, unsupportedVersion } from '../protocol/params.ts';
 import { findRevision, newestRevision, type Revision } from '../protocol/revisions.ts';
 import type { ClientCapabilities, LogLevel } from '../protocol/types.ts';
+import { keptRoots } from './roots.ts';
 
 export interface ClientState {
   readonly revision: Revision;
   readonly clientCapabilities: ClientCapabilities;
   /** The least severe level that it wants; undefined for no logs. */
   readonly logLevel: LogLevel | undefined;
+  /** Its response to an earlier `roots/list`, if that still holds. */
+  readonly roots?: JsonObject | undefined;
   /** Why it cannot be asked anything, whatever it has declared. */
   readonly cannotAsk?: string | undefined;
 }
@@ -31,7 +34,8 @@ export function legacyClient(
   if (!protocolVersion && method !== 'initialize' && method !== 'ping') {
     if (METHODS.has(method) || ownMethods.has(method)) throw new RpcError(INVALID_PARAMS, NOT_INITIALIZED);
   }
-  return { revision: findRevision(protocolVersion) ?? newestRevision('legacy'), clientCapabilities, logLevel };
+  const roots = session && keptRoots(session.state);
+  return { revision: findRevision(protocolVersion) ?? newestRevision('legacy'), clientCapabilities, logLevel, roots };
 }
 
 export function modernClient({ params }: Request): ClientState {

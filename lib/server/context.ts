@@ -3,28 +3,31 @@
  * since most handlers use none.
  */
 import type { Incoming } from '../jsonrpc/dispatcher.ts';
-import { isId, type JsonObject, type Request } from '../jsonrpc/messages.ts';
-import type { Caller } from '../protocol/caller.ts';
-import { metaOf } from '../protocol/meta.ts';
+import { isId, isObject, type Id, type JsonObject, type Request } from '../jsonrpc/messages.ts';
+import type { Caller, HeaderReader } from '../protocol/caller.ts';
+import { META, metaOf } from '../protocol/meta.ts';
 import type { Principal } from '../protocol/principal.ts';
 import type { ProtocolVersion, Revision } from '../protocol/revisions.ts';
-import { LOG_LEVELS, type ClientCapabilities } from '../protocol/types.ts';
+import { LOG_LEVELS, type ClientCapabilities, type Implementation } from '../protocol/types.ts';
 import type { ServerState } from '../transports/server-state.ts';
 import { sleep } from '../wire/timers.ts';
 import type { ClientState } from './client-state.ts';
-import type { HandlerContext } from './definitions.ts';
+import type { HandlerContext, ServerContext } from './definitions.ts';
 import { PendingInput } from './input.ts';
 
 /** A handler that loops on `await progress()` lets the event loop turn after this many, or it would serve nobody else. */
 const NOTIFICATIONS_PER_TURN = 64;
 
-export class RequestContext implements HandlerContext {
+export class RequestContext implements ServerContext {
   readonly request: Request;
   readonly incoming: Incoming<Caller>;
   readonly client: ClientState;
   readonly server: ServerState;
   /** Set when the response is ready. Nothing about a request may be sent after it. */
   finished = false;
+  /** The caching hints of the resource that it reads. */
+  caching: { ttlMs: number; cacheScope: string } | undefined;
+  #meta: JsonObject | undefined;
   #input: PendingInput | undefined;
   #progress = -Infinity;
   #notifications = 0;
@@ -60,8 +63,27 @@ export class RequestContext implements HandlerContext {
     return this.revision.version;
   }
 
+  get meta(): JsonObject {
+    return (this.#meta ??= metaOf(this.request.params) ?? {});
+  }
+
+  get requestId(): Id {
+    return this.request.id;
+  }
+
+  get clientInfo(): Implementation | undefined {
+    const info = this.revision.era === 'modern' ? this.meta[META.clientInfo] : this.#legacyClientInfo();
+    return isObject(info) && typeof info.name === 'string' ? (info as Implementation) : undefined;
+  }
+
+  get headers(): HeaderReader | undefined {
+    const { headers } = this.caller;
+    // The reader may be a transport's own object, which must not reach a handler or its logs.
+    return headers && { get: (name) => headers.get(name), has: (name) => headers.has(name) };
+  }
+
   get input(): PendingInput {
-    return (this.#input ??= new PendingInput(this.client));
+    return (this.#input ??= new PendingInput(this.client, this.server.report));
   }
 
   get progress(): HandlerContext['progress'] {
@@ -69,7 +91,12 @@ export class RequestContext implements HandlerContext {
       const progressToken = metaOf(this.request.params)?.progressToken;
       if (isId(progressToken) && Number.isFinite(progress) && progress > this.#progress) {
         this.#progress = progress;
-        await this.notify('notifications/progress', { progressToken, progress, total, message });
+        await this.notify('notifications/progress', {
+          progressToken,
+          progress,
+          total: Number.isFinite(total) ? total : undefined,
+          message: message ?? undefined,
+        });
       }
       await this.#takeTurns();
     };
@@ -81,7 +108,7 @@ export class RequestContext implements HandlerContext {
       if (!LOG_LEVELS.includes(level)) {
         this.report(new TypeError(`log takes a level first: ${LOG_LEVELS.join(', ')}.`));
       } else if (logLevel && LOG_LEVELS.indexOf(level) >= LOG_LEVELS.indexOf(logLevel)) {
-        await this.notify('notifications/message', { level, logger, data: data ?? null });
+        await this.notify('notifications/message', { level, logger: logger ?? undefined, data: data ?? null });
       }
       await this.#takeTurns();
     };
@@ -96,6 +123,11 @@ export class RequestContext implements HandlerContext {
   /** A handler that stops because it was aborted has done nothing wrong. */
   report(error: unknown): void {
     if (!this.incoming.aborted) this.server.report(error);
+  }
+
+  #legacyClientInfo(): unknown {
+    const { method, params } = this.request;
+    return this.caller.session?.state.clientInfo ?? (method === 'initialize' && params?.clientInfo);
   }
 
   #takeTurns(): Promise<void> | undefined {

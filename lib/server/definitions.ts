@@ -1,4 +1,5 @@
 /** What the author of a server writes: definitions, and handlers with their context. */
+import type { HeaderReader } from '../protocol/caller.ts';
 import type { Principal } from '../protocol/principal.ts';
 import type { ProtocolVersion } from '../protocol/revisions.ts';
 import type {
@@ -31,8 +32,21 @@ export interface ServerOptions extends Pick<
   ttlMs?: number;
   /** Hears what a handler threw, stack and all, and why `verifyToken` or the store failed. */
   onError?: (error: unknown) => unknown;
+  /** What is not visible to a caller is not listed, and to that caller does not exist. */
+  visible?: (item: Item, context: ServerContext) => unknown;
+  /** Declared in the capabilities: the settings of each extension, by its identifier. */
+  extensions?: Record<string, object>;
 }
 
+/** Something that was registered. `name` is the first argument of that call: a name, a URI or a URI template. */
+export type Item = { readonly name: string } & (
+  | { readonly kind: 'tool'; readonly definition: ToolDefinition }
+  | { readonly kind: 'prompt'; readonly definition: PromptDefinition }
+  | { readonly kind: 'resource'; readonly definition: ResourceDefinition }
+  | { readonly kind: 'resourceTemplate'; readonly definition: TemplateDefinition }
+);
+
+/** The part of `OpenServer` that registers things. */
 export interface Server {
   tool<S extends Schema = JsonSchema>(
     name: string,
@@ -63,14 +77,32 @@ export interface Registration {
   remove(): void;
 }
 
-export type Handler<Arguments, Return> = (
+type Handler<Arguments, Return> = (
   args: Arguments,
   context: HandlerContext,
 ) => Return | InputRequired | Promise<Return | InputRequired>;
 
 // oxlint-disable-next-line typescript/no-explicit-any -- checked at run time, by a schema that TypeScript cannot read
 export type Untyped = Record<string, any>;
-type ArgumentsOf<S> = S extends StandardSchema<infer Output> ? Output : Untyped;
+
+export type ArgumentsOf<S> = TypeOf<S, 'output', Untyped>;
+
+/** What a Standard Schema or a bare shape takes or gives. TypeScript cannot read JSON Schema, which gets `Otherwise`. */
+export type TypeOf<S, Side extends 'input' | 'output', Otherwise> = S extends { '~standard': { types?: infer Types } }
+  ? NonNullable<Types>[Side & keyof NonNullable<Types>] extends infer Type
+    ? [Type] extends [never]
+      ? Otherwise
+      : Type
+    : never
+  : [keyof S] extends [never]
+    ? Otherwise
+    : S[keyof S] extends { '~standard': unknown }
+      ? WithOptional<{ -readonly [Name in keyof S]: TypeOf<S[Name], Side, unknown> }>
+      : Otherwise;
+
+type WithOptional<Fields> = Partial<Fields> & {
+  [Name in keyof Fields as undefined extends Fields[Name] ? never : Name]: Fields[Name];
+};
 
 /** `content` may be left out beside `structuredContent`, and is then its JSON. */
 export type ToolReturn = string | Partial<CallToolResult>;
@@ -107,7 +139,12 @@ export interface ResourceDefinition extends Definition, Pick<Resource, 'mimeType
 
 export interface TemplateDefinition extends Omit<ResourceDefinition, 'size'> {
   complete?: Completers;
+  /** The resources that it adds to this caller's `resources/list`. */
+  list?: (context: ServerContext) => readonly ListedResource[] | Promise<readonly ListedResource[]>;
 }
+
+/** `name` defaults to the URI, and `mimeType` to the template's. */
+export type ListedResource = Partial<Resource> & { uri: string };
 
 /** By argument: suggestions for what has been typed of it, given the arguments that are already chosen. */
 export type Completers = Record<
@@ -130,6 +167,22 @@ export interface HandlerContext {
   readonly clientCapabilities: ClientCapabilities;
   readonly protocolVersion: ProtocolVersion;
   readonly input: Input;
+  readonly meta?: Untyped;
+  readonly requestId?: string | number;
+  readonly clientInfo?: Implementation | undefined;
+  readonly headers?: HeaderReader | undefined;
+}
+
+/** The context that the server gives. One that a test builds by hand may be only a `HandlerContext`. */
+export interface ServerContext extends HandlerContext {
+  readonly input: ServerInput;
+  /** The request's `_meta`, or an empty object. */
+  readonly meta: Untyped;
+  readonly requestId: string | number;
+  /** The client's own word for itself, if it gave one. */
+  readonly clientInfo: Implementation | undefined;
+  /** Of the HTTP request, or of the WebSocket's upgrade. Undefined on stdio. */
+  readonly headers: HeaderReader | undefined;
 }
 
 /**
@@ -137,10 +190,33 @@ export interface HandlerContext {
  * that lacks an answer returns `required()`, and is run again from the top with the answers: ask first, act last.
  */
 export interface Input {
-  elicit(key: string, request: ElicitRequest): ElicitResult | undefined;
+  elicit(key: string, request: ElicitRequest, options?: ElicitOptions): ElicitResult | undefined;
   sample(key: string, request: SampleRequest): SampleResult | undefined;
   roots(key?: string): Root[] | undefined;
   required(): InputRequired;
+}
+
+export interface ServerInput extends Input {
+  /** A Standard Schema, such as zod's, checks the answer and gives it its type. */
+  elicit<Content>(
+    key: string,
+    request: {
+      mode?: 'form';
+      message: string;
+      requestedSchema: StandardSchema<Content> & NotJsonSchema;
+      _meta?: Untyped;
+    },
+    options?: ElicitOptions,
+  ): { action: 'accept'; content: Content } | { action: 'decline' | 'cancel'; content?: undefined } | undefined;
+  elicit(key: string, request: ElicitRequest, options?: ElicitOptions): ElicitResult | undefined;
+}
+
+/** What `z.toJSONSchema` gives has the mark of a Standard Schema, and is taken as JSON Schema. */
+type NotJsonSchema = { $schema?: never };
+
+export interface ElicitOptions {
+  /** Asks again however often the question changes. Otherwise the answer is taken at its second change. */
+  strict?: boolean;
 }
 
 export interface InputRequired {

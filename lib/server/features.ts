@@ -1,11 +1,10 @@
 /** The methods that mean the same in both eras: each finds what a request names, and hands the request to it. */
-import { INVALID_PARAMS, RpcError } from '../jsonrpc/errors.ts';
 import type { JsonObject } from '../jsonrpc/messages.ts';
-import { invalidParam, objectParam, stringParam, stringsParam } from '../protocol/params.ts';
+import { invalidParam, objectParam, optionalObjectParam, stringParam, stringsParam } from '../protocol/params.ts';
 import type { Catalog } from './catalog.ts';
 import type { RequestContext } from './context.ts';
 import type { PendingInput } from './input.ts';
-import { requireScopes, type Entry, type Listing } from './listing.ts';
+import { cursorAt, hasScopes, positionIn, requireScopes, type Entry, type Listing } from './listing.ts';
 import { notFound } from './resources.ts';
 
 const MAX_COMPLETIONS = 100;
@@ -14,64 +13,85 @@ const MAX_COMPLETIONS = 100;
 export type Feature = (params: JsonObject, context: RequestContext) => JsonObject | Promise<JsonObject | PendingInput>;
 
 export function featureMethods(catalog: Catalog): Record<string, Feature> {
-  const { tools, prompts, resources, templates, pageSize } = catalog;
+  const { tools, prompts, templates } = catalog;
+
+  function list(field: string, listing: Listing<Entry>): Feature {
+    return async ({ cursor }, context) => {
+      const { entries, nextCursor } = await catalog.page(listing, cursor, context);
+      return { [field]: entries.map((entry) => entry.listedFor?.(context.revision) ?? entry.listed), nextCursor };
+    };
+  }
+
   return {
-    'tools/list'({ cursor }, { revision }) {
-      const { entries, nextCursor } = tools.page(cursor, pageSize);
-      return { tools: entries.map((tool) => tool.listedFor(revision)), nextCursor };
+    'tools/list': list('tools', tools),
+    'tools/call'(params, context) {
+      const tool = catalog.find(tools, stringParam(params.name, 'name'), context);
+      return tool instanceof Promise ? tool.then((found) => found.call(params, context)) : tool.call(params, context);
     },
-    'tools/call': (params, context) =>
-      named(tools, 'tool', stringParam(params.name, 'name'), context).call(params, context),
-    'prompts/list': ({ cursor }) => list('prompts', prompts.page(cursor, pageSize)),
-    'prompts/get': (params, context) =>
-      named(prompts, 'prompt', stringParam(params.name, 'name'), context).get(params, context),
-    'resources/list': ({ cursor }) => list('resources', resources.page(cursor, pageSize)),
-    'resources/templates/list': ({ cursor }) => list('resourceTemplates', templates.page(cursor, pageSize)),
+    'prompts/list': list('prompts', prompts),
+    'prompts/get': async (params, context) =>
+      (await catalog.find(prompts, stringParam(params.name, 'name'), context)).get(params, context),
+    'resources/list': ({ cursor }, context) => listResources(catalog, cursor, context),
+    'resources/templates/list': list('resourceTemplates', templates),
     'resources/read': (params, context) => read(catalog, stringParam(params.uri, 'uri'), context),
     'completion/complete': (params, context) => complete(catalog, params, context),
   };
 }
 
-function list(field: string, { entries, nextCursor }: ReturnType<Listing<Entry>['page']>): JsonObject {
-  return { [field]: entries.map(({ listed }) => listed), nextCursor };
+/** The name in a cursor that points among the resources that templates list. */
+const FROM_TEMPLATES = 'listed resource';
+
+/** The registered resources come first, and then what each template's `list` gives. */
+async function listResources(catalog: Catalog, cursor: unknown, context: RequestContext): Promise<JsonObject> {
+  const start = positionIn(cursor, FROM_TEMPLATES);
+  const page = start === undefined ? await catalog.page(catalog.resources, cursor, context) : undefined;
+  const registered = page?.entries.map(({ listed }) => listed) ?? [];
+  if (page?.nextCursor) return { resources: registered, nextCursor: page.nextCursor };
+
+  const lists = [...catalog.templates].map(async (template) =>
+    template.canList && hasScopes(template, context.principal) && (await catalog.isVisible(template, context))
+      ? template.list(context)
+      : [],
+  );
+  const listed = (await Promise.all(lists)).flat().filter(({ uri }) => !catalog.resources.get(uri));
+  const end = (start ?? 0) + catalog.pageSize - registered.length;
+  return {
+    resources: [...registered, ...listed.slice(start, end)],
+    nextCursor: end < listed.length ? cursorAt(end, FROM_TEMPLATES) : undefined,
+  };
 }
 
-function named<E extends Entry>(listing: Listing<E>, noun: string, name: string, { principal }: RequestContext): E {
-  const entry = listing.get(name);
-  if (!entry) throw new RpcError(INVALID_PARAMS, `Unknown ${noun}: ${name.slice(0, 200)}`);
-  requireScopes(entry, principal);
-  return entry;
-}
-
-function read(catalog: Catalog, uri: string, context: RequestContext): Promise<JsonObject | PendingInput> {
-  const resource = catalog.resourceAt(uri);
+async function read(catalog: Catalog, uri: string, context: RequestContext): Promise<JsonObject | PendingInput> {
+  const resource = await catalog.visibleResourceAt(uri, context);
   if (!resource) throw notFound(uri, context.revision);
   requireScopes(resource, context.principal);
+  context.caching = resource.caching;
   return resource.read(uri, context);
 }
 
 /** Server, "Completion". An argument that has no completer has no suggestions. */
 async function complete(catalog: Catalog, params: JsonObject, context: RequestContext): Promise<JsonObject> {
-  const ref = objectParam(params.ref, 'ref');
-  if (ref.type !== 'ref/prompt' && ref.type !== 'ref/resource')
-    throw invalidParam('ref.type', 'ref/prompt or ref/resource');
-  const resources = catalog.resources.get(ref.uri) ? catalog.resources : catalog.templates;
-  const { completers = {} } =
-    ref.type === 'ref/prompt'
-      ? named(catalog.prompts, 'prompt', stringParam(ref.name, 'ref.name'), context)
-      : named(resources, 'resource template', stringParam(ref.uri, 'ref.uri'), context);
-
+  const { completers = {} } = await referredTo(catalog, objectParam(params.ref, 'ref'), context);
   const argument = objectParam(params.argument, 'argument');
   const name = stringParam(argument.name, 'argument.name');
   const typed = stringParam(argument.value, 'argument.value');
-  const chosen = stringsParam(objectParam(params.context ?? {}, 'context').arguments, 'context.arguments');
+  const chosen = stringsParam(optionalObjectParam(params.context, 'context').arguments, 'context.arguments');
   const completer = Object.hasOwn(completers, name) ? completers[name] : undefined;
   const values = (await completer?.(typed, chosen, context)) ?? [];
   return {
     completion: {
-      values: values.slice(0, MAX_COMPLETIONS),
+      values: values.slice(0, MAX_COMPLETIONS).map(String),
       total: values.length,
       hasMore: values.length > MAX_COMPLETIONS,
     },
   };
+}
+
+async function referredTo(catalog: Catalog, ref: JsonObject, context: RequestContext): Promise<Entry> {
+  if (ref.type === 'ref/prompt') return catalog.find(catalog.prompts, stringParam(ref.name, 'ref.name'), context);
+  if (ref.type !== 'ref/resource') throw invalidParam('ref.type', 'ref/prompt or ref/resource');
+  const uri = stringParam(ref.uri, 'ref.uri');
+  const resource = catalog.resources.get(uri);
+  const isPlain = resource && (await catalog.isVisible(resource, context));
+  return catalog.find(isPlain ? catalog.resources : catalog.templates, uri, context);
 }

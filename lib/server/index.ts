@@ -5,6 +5,20 @@ export { createHandler, listen, serveStdio } from '#platform/server';
 export { McpwireError, RpcError } from '../jsonrpc/errors.ts';
 
 export type { Principal, VerifyToken } from '../protocol/principal.ts';
+export type {
+  CallToolResult,
+  ClientCapabilities,
+  Content,
+  ElicitRequest,
+  ElicitResult,
+  GetPromptResult,
+  LogLevel,
+  ReadResourceResult,
+  Root,
+  SampleRequest,
+  SampleResult,
+  ToolAnnotations,
+} from '../protocol/types.ts';
 export type { OpaqueStore as Store } from '../store/contract.ts';
 export type {
   HandlerContext,
@@ -16,9 +30,11 @@ export type {
   ResourceDefinition,
   ResourceReturn,
   Server,
+  ServerContext,
   ServerOptions,
   TemplateDefinition,
   ToolDefinition,
   ToolReturn,
 } from './definitions.ts';
+export type { Middleware, OpenServer } from './open-server.ts';
 export type { HandlerOptions, HttpHandler, ListenOptions, RunningServer, ServeStdioOptions } from '#platform/server';

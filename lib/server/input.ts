@@ -3,12 +3,17 @@
  *
  * A handler never waits for an answer. It returns its questions and is run again. How they travel in between is in
  * legacy.ts and modern.ts.
+ *
+ * Consent is for the question that was shown. If a handler, run again, asks something else under the same key, the
+ * accepted answer is set aside and the new question goes out under a fresh key: `confirm`, then `confirm#2`.
  */
-import { INVALID_PARAMS, RpcError } from '../jsonrpc/errors.ts';
+import { canonical } from '../json-schema/values.ts';
+import { INVALID_PARAMS, messageOf, RpcError } from '../jsonrpc/errors.ts';
 import { isObject, type JsonObject } from '../jsonrpc/messages.ts';
 import type { Revision } from '../protocol/revisions.ts';
 import type {
   ClientCapabilities,
+  Content,
   ElicitRequest,
   ElicitResult,
   Root,
@@ -16,41 +21,75 @@ import type {
   SampleResult,
 } from '../protocol/types.ts';
 import type { ClientState } from './client-state.ts';
-import type { Input, InputRequired } from './definitions.ts';
-import { compileJsonSchema } from './schema.ts';
+import { contentFor, withoutNulls } from './content.ts';
+import type { ElicitOptions, InputRequired, ServerInput } from './definitions.ts';
+import { Form } from './forms.ts';
+import { faultInRoots } from './roots.ts';
+import type { Checked } from './schema.ts';
 
 export interface Question {
   readonly method: 'elicitation/create' | 'sampling/createMessage' | 'roots/list';
   readonly params: JsonObject;
 }
 
-/** Both the `input` that a handler is given and what `required()` returns. */
-export class PendingInput implements Input, InputRequired {
-  readonly resultType = 'input_required';
-  /** Those that the client has given. */
-  readonly answers = new Map<string, unknown>();
-  /** Those that the handler has read, which are the ones worth keeping. */
-  readonly used = new Map<string, unknown>();
-  readonly open = new Map<string, Question>();
-  readonly #client: ClientState;
+/** The elicitation that was last shown under a handler's key. */
+interface Shown {
+  readonly text: string;
+  /** Counts from 1, and makes the key on the wire. */
+  readonly version: number;
+  /** How often it was found to have changed after it was accepted. */
+  readonly changes: number;
+}
 
-  constructor(client: ClientState) {
+/** What must last from one run of a handler to the next, as JSON. */
+export interface SavedInput {
+  readonly answers: [wireKey: string, answer: unknown][];
+  /** Absent from a state that 0.1.0 sealed. */
+  readonly shown?: [key: string, shown: Shown][];
+}
+
+/** A question with a time or a nonce in it changes on every run. At this change its answer is taken, so that it ends. */
+const LAST_CHANGE = 2;
+
+/** Both the `input` that a handler is given and what `required()` returns. */
+export class PendingInput implements ServerInput, InputRequired {
+  readonly resultType = 'input_required';
+  /** Those that the client has given, by their key on the wire. */
+  readonly answers = new Map<string, unknown>();
+  /** By their key on the wire. */
+  readonly open = new Map<string, Question>();
+  /** The answers that the handler has read, which are the ones worth keeping. */
+  readonly #used = new Map<string, unknown>();
+  readonly #shown = new Map<string, Shown>();
+  readonly #client: ClientState;
+  readonly #report: (error: unknown) => void;
+
+  constructor(client: ClientState, report: (error: unknown) => void) {
     this.#client = client;
+    this.#report = report;
   }
 
-  readonly elicit = (key: string, request: ElicitRequest): ElicitResult | undefined => {
-    if (request.mode !== 'url' && isValidator(request.requestedSchema))
-      throw new TypeError('requestedSchema takes JSON Schema. From zod, give it z.toJSONSchema(schema).');
-    return this.#ask(key, { method: 'elicitation/create', params: request }, (answer) =>
-      faultInElicited(request, answer),
-    );
-  };
+  readonly elicit = ((key: string, request: ElicitRequest, options?: ElicitOptions): ElicitResult | undefined => {
+    const { revision } = this.#client;
+    const form = request.mode === 'url' ? undefined : formOf(key, request.requestedSchema, revision);
+    const params: JsonObject = withoutNulls({ ...request, requestedSchema: form?.json });
+    if (!revision.elicitation.includes('url') && form) delete params.mode;
+    const text = canonical([params.message, params.url, params.requestedSchema]);
+    const wireKey = this.#bind(key, text, options?.strict === true);
+    return this.#ask(wireKey, { method: 'elicitation/create', params }, (answer) => checkElicited(answer, form));
+  }) as ServerInput['elicit'];
 
   readonly sample = (key: string, request: SampleRequest): SampleResult | undefined =>
-    this.#ask(key, { method: 'sampling/createMessage', params: request }, faultInSampled);
+    this.#ask(
+      key,
+      { method: 'sampling/createMessage', params: samplingFor(this.#client.revision, request) },
+      checkSampled,
+    );
 
-  readonly roots = (key = 'roots'): Root[] | undefined =>
-    this.#ask<{ roots: Root[] }>(key, { method: 'roots/list', params: {} }, faultInRoots)?.roots;
+  readonly roots = (key = 'roots'): Root[] | undefined => {
+    if (this.#client.roots && !this.answers.has(key)) this.answers.set(key, this.#client.roots);
+    return this.#ask(key, { method: 'roots/list', params: {} }, checkRoots);
+  };
 
   readonly required = (): InputRequired => {
     if (this.open.size === 0) throw new TypeError('input.required() was called, but every question has its answer.');
@@ -62,84 +101,131 @@ export class PendingInput implements Input, InputRequired {
     throw new RpcError(revision.missingCapability, message, { requiredCapabilities });
   };
 
+  save(): SavedInput {
+    return { answers: [...this.#used], shown: [...this.#shown] };
+  }
+
+  /** A saved answer replaces a new one to the same key, so a client cannot revise what it said. */
+  restore({ answers, shown = [] }: SavedInput): void {
+    for (const [key, answer] of answers) this.answers.set(key, answer);
+    for (const [key, question] of shown) this.#shown.set(key, question);
+  }
+
+  /** Notes what is shown under a handler's key, and gives the key on the wire whose answer counts for it. */
+  #bind(key: string, text: string, strict: boolean): string {
+    const wireKey = ({ version }: Shown): string => (version === 1 ? key : `${key}#${version}`);
+    let shown = this.#shown.get(key) ?? { text, version: 1, changes: 0 };
+    const answer = this.answers.get(wireKey(shown));
+    const isAccepted = isObject(answer) && answer.action === 'accept';
+
+    if (shown.text !== text && (isAccepted || answer === undefined)) {
+      const changes = shown.changes + (isAccepted ? 1 : 0);
+      if (isAccepted && changes >= LAST_CHANGE && !strict) {
+        if (changes === LAST_CHANGE) this.#report(keepsChanging(key));
+        shown = { ...shown, changes };
+      } else {
+        this.open.delete(wireKey(shown));
+        this.#used.delete(wireKey(shown));
+        shown = { text, version: shown.version + 1, changes };
+      }
+    }
+    this.#shown.set(key, shown);
+    return wireKey(shown);
+  }
+
+  #ask<Answer>(key: string, question: Question, check: (answer: JsonObject) => Checked): Answer | undefined {
+    const answer = this.answers.get(key);
+    if (answer === undefined) return void this.open.set(key, question);
+    const checked = isObject(answer) ? check(withoutNulls(copyOf(answer))) : { fault: 'it must be an object' };
+    if (checked.fault !== undefined)
+      throw new RpcError(INVALID_PARAMS, `The answer to "${key}" is not valid: ${checked.fault}.`);
+    this.#used.set(key, answer);
+    return checked.value as Answer;
+  }
+
   /** What the open questions need that the client has not declared; undefined if nothing. */
   #lacking(): ClientCapabilities | undefined {
     const { clientCapabilities: declared, revision } = this.#client;
     const lacking: Record<string, JsonObject> = {};
     for (const question of this.open.values()) {
       const [name, feature] = capabilityFor(question);
-      const capability = declared[name];
-      const has =
-        isObject(capability) &&
-        (name === 'elicitation' ? canElicit(capability, feature, revision) : !feature || feature in capability);
-      if (!has) lacking[name] = { ...lacking[name], ...(feature && { [feature]: {} }) };
+      if (!hasCapability(declared[name], feature, revision))
+        lacking[name] = { ...lacking[name], ...(feature && { [feature]: {} }) };
     }
     return Object.keys(lacking).length > 0 ? lacking : undefined;
   }
+}
 
-  #ask<Answer>(
-    key: string,
-    question: Question,
-    faultIn: (answer: JsonObject) => string | undefined,
-  ): Answer | undefined {
-    const answer = this.answers.get(key);
-    if (answer === undefined) return void this.open.set(key, question);
-    const fault = isObject(answer) ? faultIn(answer) : 'it must be an object';
-    if (fault) throw new RpcError(INVALID_PARAMS, `The answer to "${key}" is not valid: ${fault}.`);
-    this.used.set(key, answer);
-    return answer as Answer;
+function keepsChanging(key: string): Error {
+  return new Error(
+    `The question "${key}" changed twice after it was accepted, so an answer to its earlier text was taken. ` +
+      'Ask the same on every run, or pass { strict: true } to input.elicit.',
+  );
+}
+
+function formOf(key: string, schema: JsonObject, revision: Revision): Form {
+  try {
+    return new Form(schema, revision);
+  } catch (cause) {
+    throw new TypeError(`Cannot ask the question "${key}": ${messageOf(cause)}.`, { cause });
   }
 }
 
-function capabilityFor({ method, params }: Question): [name: string, feature?: string] {
+/** Where a message holds one block, a message of several becomes several messages. */
+function samplingFor(revision: Revision, request: SampleRequest): JsonObject {
+  if (revision.richSampling) return withoutNulls(request);
+  const messages = request.messages.flatMap((message) =>
+    [message.content].flat().map((block) => ({
+      ...message,
+      content: block.type === 'audio' ? contentFor(revision, block as Content) : block,
+    })),
+  );
+  return { ...withoutNulls(request), messages };
+}
+
+type Feature = 'form' | 'url' | 'tools';
+
+function capabilityFor({ method, params }: Question): [name: string, feature?: Feature] {
   if (method === 'roots/list') return ['roots'];
-  if (method === 'sampling/createMessage')
-    return params.tools || params.toolChoice ? ['sampling', 'tools'] : ['sampling'];
-  return ['elicitation', params.mode === 'url' ? 'url' : 'form'];
+  if (method === 'elicitation/create') return ['elicitation', params.mode === 'url' ? 'url' : 'form'];
+  const blocks = (params as SampleRequest).messages.flatMap(({ content }) => content);
+  const usesTools = params.tools || params.toolChoice || blocks.some(({ type }) => type.startsWith('tool_'));
+  return usesTools ? ['sampling', 'tools'] : ['sampling'];
 }
 
-/** A capability that names no mode means forms. */
-function canElicit(capability: JsonObject, mode: string | undefined, revision: Revision): boolean {
-  if (!revision.elicitation.some((known) => known === mode)) return false;
-  return mode === 'url' ? 'url' in capability : 'form' in capability || !('url' in capability);
+/** Some languages write null for a capability that they lack, and `[]` for one that is empty. */
+function hasCapability(capability: unknown, feature: Feature | undefined, revision: Revision): boolean {
+  if (typeof capability !== 'object' || capability === null) return false;
+  const { form, url, tools } = capability as JsonObject;
+  if (feature === undefined) return true;
+  if (feature === 'tools') return revision.richSampling && Boolean(tools);
+  // A capability that names no mode means forms.
+  return revision.elicitation.includes(feature) && Boolean(feature === 'url' ? url : (form ?? !url));
 }
 
-/** A zod or other Standard Schema, which would go out as a form with no fields. What zod converts keeps the mark. */
-function isValidator(schema: JsonObject): boolean {
-  return '~standard' in Object(schema) && !isObject(schema.properties);
+function checkElicited(answer: JsonObject, form: Form | undefined): Checked {
+  const { action, content = {} } = answer;
+  if (action !== 'accept' && action !== 'decline' && action !== 'cancel')
+    return { fault: 'action must be accept, decline or cancel' };
+  if (action !== 'accept' || !form) return { value: answer };
+  const checked = form.check(Array.isArray(content) && content.length === 0 ? {} : content);
+  return checked.fault === undefined ? { value: { ...answer, content: checked.value } } : checked;
 }
 
-function faultInElicited(request: ElicitRequest, { action, content }: JsonObject): string | undefined {
-  if (action === 'decline' || action === 'cancel') return undefined;
-  if (action !== 'accept') return 'action must be accept, decline or cancel';
-  return request.mode === 'url' ? undefined : formCheck(request.requestedSchema)(content ?? {}).fault;
-}
-
-function faultInSampled({ role, content, model }: JsonObject): string | undefined {
+function checkSampled(answer: JsonObject): Checked {
+  const { role, content, model } = answer;
   const complete = typeof role === 'string' && typeof model === 'string' && [content].flat().every(isObject);
-  return complete ? undefined : 'it must have a role, content and a model';
+  return complete ? { value: answer } : { fault: 'it must have a role, content and a model' };
 }
 
-function faultInRoots({ roots }: JsonObject): string | undefined {
-  const complete = Array.isArray(roots) && roots.every((root) => isObject(root) && typeof root.uri === 'string');
-  return complete ? undefined : 'roots must be an array of objects that have a uri';
-}
-
-const MAX_FORMS = 100;
-const formChecks = new Map<string, ReturnType<typeof compileJsonSchema>>();
-
-/** A handler builds its form anew on each run, and compiling one takes milliseconds. */
-function formCheck(schema: JsonObject): ReturnType<typeof compileJsonSchema> {
-  const key = JSON.stringify(schema);
-  if (formChecks.size >= MAX_FORMS) formChecks.clear();
-  const check = formChecks.get(key) ?? compileJsonSchema(schema);
-  formChecks.set(key, check);
-  return check;
+function checkRoots(answer: JsonObject): Checked {
+  const fault = faultInRoots(answer);
+  return fault ? { fault } : { value: (answer.roots as Root[]).map(withoutNulls) };
 }
 
 /**
- * A handler gets a copy of its arguments, since one that asks for input is run again and needs them as they were sent.
- * Strings are shared, where `structuredClone` would copy them too.
+ * A handler gets a copy of its arguments and answers, since one that asks for input is run again and needs them as they
+ * were sent. Strings are shared, where `structuredClone` would copy them too.
  */
 export function copyOf<Value>(value: Value): Value {
   if (Array.isArray(value)) return value.map(copyOf) as Value;

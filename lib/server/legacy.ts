@@ -8,16 +8,17 @@
 import { INTERNAL_ERROR, INVALID_REQUEST, messageOf, RpcError } from '../jsonrpc/errors.ts';
 import { isObject, type JsonObject } from '../jsonrpc/messages.ts';
 import type { Session } from '../protocol/caller.ts';
-import { logLevelParam, objectParam, stringParam } from '../protocol/params.ts';
+import { logLevelParam, optionalObjectParam, stringParam } from '../protocol/params.ts';
 import { storeFailed } from '../protocol/refusals.ts';
 import { findRevision, newestRevision } from '../protocol/revisions.ts';
 import type { Implementation, ServerCapabilities } from '../protocol/types.ts';
 import type { Catalog } from './catalog.ts';
-import { listTopic, tooManySubscriptions } from './changes.ts';
+import { listTopic, resourceTopics, tooManySubscriptions } from './changes.ts';
 import { STATELESS } from './client-state.ts';
 import type { RequestContext } from './context.ts';
 import { methodNotFound } from './dispatch.ts';
 import { PendingInput, type Question } from './input.ts';
+import { askAndKeep, askOnce } from './roots.ts';
 import type { MethodHandler } from './service.ts';
 
 const MAX_ROUNDS = 100;
@@ -35,7 +36,8 @@ export function legacyMethods(catalog: Catalog): Record<string, MethodHandler> {
     },
     async 'resources/subscribe'(params, context) {
       const session = sessionOf(context);
-      const topics = catalog.topicsOf(stringParam(params.uri, 'uri'), context.principal);
+      const topics = await catalog.topicsOf(stringParam(params.uri, 'uri'), context);
+      if (topics.length === 0) return {};
       const { maxSubscriptions } = context.server.limits;
       const maxTopics = catalog.lists.length + maxSubscriptions * topics.length;
       if (await session.watch(topics, maxTopics).catch(storeFailed)) return {};
@@ -43,7 +45,10 @@ export function legacyMethods(catalog: Catalog): Record<string, MethodHandler> {
     },
     async 'resources/unsubscribe'(params, context) {
       const session = sessionOf(context);
-      await session.unwatch(catalog.topicsOf(stringParam(params.uri, 'uri'), context.principal)).catch(storeFailed);
+      const uri = stringParam(params.uri, 'uri');
+      // It makes the same checks as a subscribe, and so does not overtake one that was sent just before it.
+      await catalog.topicsOf(uri, context);
+      await session.unwatch(resourceTopics(uri, context.principal?.id)).catch(storeFailed);
       return {};
     },
   };
@@ -67,7 +72,7 @@ async function initialize(catalog: Catalog, params: JsonObject, context: Request
 /** What a session is to remember of `initialize`. A version that we do not speak is met with our newest legacy one. */
 export function negotiate(params: JsonObject, { caller }: RequestContext): Session['state'] {
   const asked = findRevision(stringParam(params.protocolVersion, 'protocolVersion'));
-  const clientCapabilities = objectParam(params.capabilities ?? {}, 'capabilities');
+  const clientCapabilities = optionalObjectParam(params.capabilities, 'capabilities');
   if (caller.session?.state.protocolVersion)
     throw new RpcError(INVALID_REQUEST, 'This session is already initialized.');
   const { version: protocolVersion } = asked?.era === 'legacy' ? asked : newestRevision('legacy');
@@ -76,8 +81,14 @@ export function negotiate(params: JsonObject, { caller }: RequestContext): Sessi
 }
 
 /** With no session there is nowhere to keep a log level or a subscription, and no stream for changes. */
-function withoutSession({ tools, prompts, resources, completions }: ServerCapabilities): ServerCapabilities {
-  return { tools: tools && {}, prompts: prompts && {}, resources: resources && {}, completions };
+function withoutSession({
+  tools,
+  prompts,
+  resources,
+  completions,
+  extensions,
+}: ServerCapabilities): ServerCapabilities {
+  return { tools: tools && {}, prompts: prompts && {}, resources: resources && {}, completions, extensions };
 }
 
 function sessionOf({ caller, request }: RequestContext): Session {
@@ -95,16 +106,29 @@ export async function askAndRerun(
     if (!(result instanceof PendingInput)) return result;
     const questions = new Map(result.open);
     result.open.clear();
-    for (const [key, answer] of await askClient(questions, context)) result.answers.set(key, answer);
+    for (const [key, answer] of await askKeepingRoots(questions, context)) result.answers.set(key, answer);
   }
   throw new RpcError(INTERNAL_ERROR, `The handler was still asking for input after ${MAX_ROUNDS} rounds.`);
 }
+
+async function askKeepingRoots(questions: Map<string, Question>, context: RequestContext): Promise<Answers> {
+  const { session } = context.caller;
+  const [key] = [...questions].find(([, { method }]) => method === 'roots/list') ?? [];
+  if (!session || key === undefined) return askClient(questions, context);
+  let answers: Answers = [];
+  const ask = async (): Promise<JsonObject> => new Map((answers = await askClient(questions, context))).get(key)!;
+  // Other calls wait for this one only if no person has to answer it.
+  const roots = await (questions.size === 1 ? askOnce(session, ask) : askAndKeep(session, ask));
+  return [...answers, [key, roots]];
+}
+
+type Answers = [key: string, answer: JsonObject][];
 
 /** Sends questions on the request's own route, all at once, and gives their answers under the same keys. */
 export async function askClient(
   questions: ReadonlyMap<string, Question>,
   { caller: { session, route }, signal, server }: RequestContext,
-): Promise<[key: string, answer: JsonObject][]> {
+): Promise<Answers> {
   if (!session) throw new RpcError(INVALID_REQUEST, STATELESS);
   signal.throwIfAborted();
 

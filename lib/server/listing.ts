@@ -8,23 +8,34 @@ import type { JsonObject } from '../jsonrpc/messages.ts';
 import { invalidParam } from '../protocol/params.ts';
 import type { Principal } from '../protocol/principal.ts';
 import { insufficientScope } from '../protocol/refusals.ts';
+import type { Revision } from '../protocol/revisions.ts';
 import { decodeBase64, decodeUtf8, encodeBase64Url, encodeUtf8 } from '../wire/bytes.ts';
-import type { Registration } from './definitions.ts';
+import type { Completers, Item, Registration } from './definitions.ts';
 
 export interface Entry {
+  /** As `visible` is shown it. */
+  readonly item: Item;
   /** As a list shows it. */
   readonly listed: JsonObject;
   readonly scopes: readonly string[];
+  readonly completers?: Completers | undefined;
+  /** In place of `listed`, for what some revisions cannot express. */
+  listedFor?(revision: Revision): JsonObject;
+}
+
+export interface Page<E> {
+  readonly entries: E[];
+  readonly nextCursor: string | undefined;
 }
 
 export class Listing<E extends Entry> {
-  readonly #noun: string;
+  readonly noun: string;
   readonly #onChange: () => void;
   readonly #items = new Map<string, { entry: E; serial: number }>();
   #lastSerial = 0;
 
   constructor(noun: string, onChange: () => void) {
-    this.#noun = noun;
+    this.noun = noun;
     this.#onChange = onChange;
   }
 
@@ -49,11 +60,21 @@ export class Listing<E extends Entry> {
     for (const { entry } of this.#items.values()) yield entry;
   }
 
-  page(cursor: unknown, size: number): { entries: E[]; nextCursor: string | undefined } {
-    const after = cursor === undefined || cursor === null ? 0 : this.#serialOf(cursor);
+  /** `isVisible` is asked about a page's worth of entries at a time, and not about those on later pages. */
+  async page(cursor: unknown, size: number, isVisible?: (entry: E) => Promise<boolean>): Promise<Page<E>> {
+    // Go writes an empty string for a cursor that it does not have.
+    const after = (cursor ?? '') === '' ? 0 : positionIn(cursor, this.noun);
+    if (after === undefined) throw invalidParam('cursor', 'a nextCursor that this list gave');
     const rest = [...this.#items.values()].filter(({ serial }) => serial > after);
-    const last = rest.length > size ? rest[size - 1] : undefined;
-    return { entries: rest.slice(0, size).map(({ entry }) => entry), nextCursor: last && this.#cursorOf(last.serial) };
+    let shown = isVisible ? [] : rest;
+    for (let start = 0; isVisible && start < rest.length && shown.length <= size; start += size + 1) {
+      const batch = rest.slice(start, start + size + 1);
+      const verdicts = await Promise.all(batch.map(({ entry }) => isVisible(entry)));
+      shown = shown.concat(batch.filter((_, index) => verdicts[index]));
+    }
+    const last = shown.length > size ? shown[size - 1] : undefined;
+    const entries = shown.slice(0, size).map(({ entry }) => entry);
+    return { entries, nextCursor: last && cursorAt(last.serial, this.noun) };
   }
 
   #define(key: string, handler: unknown, define: () => E): E {
@@ -66,28 +87,32 @@ export class Listing<E extends Entry> {
       if (!Array.isArray(entry.scopes)) throw new Error('its scopes must be an array');
       return entry;
     } catch (cause) {
-      throw new TypeError(`Cannot register the ${this.#noun} ${JSON.stringify(key)}: ${(cause as Error).message}.`, {
+      throw new TypeError(`Cannot register the ${this.noun} ${JSON.stringify(key)}: ${(cause as Error).message}.`, {
         cause,
       });
     }
   }
+}
 
-  #cursorOf(serial: number): string {
-    return encodeBase64Url(encodeUtf8(`${serial} ${this.#noun}`));
-  }
+export function cursorAt(position: number, list: string): string {
+  return encodeBase64Url(encodeUtf8(`${position} ${list}`));
+}
 
-  #serialOf(cursor: unknown): number {
-    try {
-      const serial = parseInt(decodeUtf8(decodeBase64(cursor as string)));
-      if (serial > 0 && this.#cursorOf(serial) === cursor) return serial;
-    } catch {
-      // It is not base64, and so not ours.
-    }
-    throw invalidParam('cursor', 'a nextCursor that this list gave');
+/** Undefined if it is not a cursor of this list. */
+export function positionIn(cursor: unknown, list: string): number | undefined {
+  try {
+    const position = parseInt(decodeUtf8(decodeBase64(cursor as string)));
+    return position >= 0 && cursorAt(position, list) === cursor ? position : undefined;
+  } catch {
+    return undefined;
   }
 }
 
 /** With no principal there are no scopes, so what needs one is closed to a server that checks no tokens. */
-export function requireScopes({ scopes }: Entry, principal: Principal | undefined): void {
-  if (!scopes.every((scope) => principal?.scopes.includes(scope))) throw insufficientScope(scopes);
+export function hasScopes({ scopes }: Entry, principal: Principal | undefined): boolean {
+  return scopes.every((scope) => principal?.scopes.includes(scope));
+}
+
+export function requireScopes(entry: Entry, principal: Principal | undefined): void {
+  if (!hasScopes(entry, principal)) throw insufficientScope(entry.scopes);
 }

@@ -8,7 +8,7 @@ import type { JsonObject, Notification } from '../jsonrpc/messages.ts';
 import type { Topic } from '../protocol/caller.ts';
 import { META } from '../protocol/meta.ts';
 import { METHODS } from '../protocol/methods.ts';
-import { invalidParam, objectParam, stringParam } from '../protocol/params.ts';
+import { invalidParam, objectParam, optionalObjectParam, stringParam } from '../protocol/params.ts';
 import { storeFailed } from '../protocol/refusals.ts';
 import { VERSIONS } from '../protocol/revisions.ts';
 import type { Catalog } from './catalog.ts';
@@ -23,10 +23,14 @@ export function modernMethods(catalog: Catalog): Record<string, MethodHandler> {
   return {
     'server/discover'(_params, context) {
       const { capabilities, instructions } = catalog;
-      return { supportedVersions: VERSIONS, capabilities, instructions, ...listCaching(catalog, context) };
+      return { supportedVersions: VERSIONS, capabilities, instructions, ...caching(catalog, context) };
     },
-    'subscriptions/listen'(params, context) {
-      const { honoured, topics } = readFilter(catalog, objectParam(params.notifications, 'notifications'), context);
+    async 'subscriptions/listen'(params, context) {
+      const { honoured, topics } = await readFilter(
+        catalog,
+        objectParam(params.notifications, 'notifications'),
+        context,
+      );
       return listen(honoured, topics, context);
     },
   };
@@ -47,36 +51,41 @@ export async function runOneRound(
   return { ...(row?.cacheable && caching(catalog, context)), ...result, resultType: 'complete' };
 }
 
-/** Server, "Caching". What was read with a client's answers is not cached. */
+/**
+ * Server, "Caching". What takes a token, or may differ from caller to caller, is not for shared caches. What was read
+ * with a client's answers is not cached at all.
+ */
 function caching(catalog: Catalog, context: RequestContext): JsonObject | undefined {
   const { method, params = {} } = context.request;
-  if (method !== 'resources/read') return listCaching(catalog, context);
-  return isRetry(params) ? undefined : catalog.resourceAt(params.uri)?.caching;
-}
-
-/** A list is the same for everyone, but one that takes a token is not for shared caches. */
-function listCaching({ ttlMs }: Catalog, { principal }: RequestContext): JsonObject {
-  return { ttlMs, cacheScope: principal ? 'private' : 'public' };
+  if (method === 'resources/read') {
+    return isRetry(params) ? undefined : { ...context.caching, ...(catalog.visible && { cacheScope: 'private' }) };
+  }
+  const isPrivate = context.principal || (method !== 'server/discover' && catalog.listsDependOnCaller);
+  return { ttlMs: catalog.ttlMs, cacheScope: isPrivate ? 'private' : 'public' };
 }
 
 // Patterns, "Multi Round-Trip Requests"
 
+/** A client may write null for what it does not have, and in Go an empty string. */
+const isAbsent = (value: unknown): boolean => (value ?? '') === '';
+
 function isRetry({ inputResponses, requestState }: JsonObject): boolean {
-  return inputResponses !== undefined || requestState !== undefined;
+  return !isAbsent(inputResponses) || !isAbsent(requestState);
 }
 
-/** Answers are taken with or without a state. Those in the state come last, so a client cannot revise them. */
-async function takeAnswers({ inputResponses = {}, requestState }: JsonObject, context: RequestContext): Promise<void> {
-  const { answers } = context.input;
-  for (const [key, answer] of Object.entries(objectParam(inputResponses, 'inputResponses'))) answers.set(key, answer);
-  if (requestState === undefined) return;
-  const state = await unseal(await sealingKey(context), bindingOf(context), stringParam(requestState, 'requestState'));
-  for (const [key, answer] of state.answers) answers.set(key, answer);
+/** Answers are taken with or without a state, though only a state can say which question they answer. */
+async function takeAnswers({ inputResponses, requestState }: JsonObject, context: RequestContext): Promise<void> {
+  const { input } = context;
+  for (const [key, answer] of Object.entries(optionalObjectParam(inputResponses, 'inputResponses'))) {
+    if (answer !== null) input.answers.set(key, answer);
+  }
+  if (isAbsent(requestState)) return;
+  input.restore(await unseal(await sealingKey(context), bindingOf(context), stringParam(requestState, 'requestState')));
 }
 
 async function inputRequired(context: RequestContext): Promise<JsonObject> {
   const { input, server } = context;
-  const state = { expiresAt: Date.now() + server.limits.inputTimeoutMs, answers: [...input.used] };
+  const state = { expiresAt: Date.now() + server.limits.inputTimeoutMs, ...input.save() };
   return {
     resultType: 'input_required',
     inputRequests: Object.fromEntries(input.open),
@@ -95,12 +104,12 @@ function bindingOf({ request: { method, params = {} }, principal }: RequestConte
 // Patterns, "Subscriptions"
 
 /** The part of a filter that this server can honour, and the topics for it. */
-function readFilter(
+async function readFilter(
   catalog: Catalog,
   filter: JsonObject,
-  { principal, server }: RequestContext,
-): { honoured: JsonObject; topics: Topic[] } {
-  const { maxSubscriptions } = server.limits;
+  context: RequestContext,
+): Promise<{ honoured: JsonObject; topics: Topic[] }> {
+  const { maxSubscriptions } = context.server.limits;
   const lists = catalog.lists.filter((list) => filter[`${list}ListChanged`] === true);
   const honoured: JsonObject = Object.fromEntries(lists.map((list) => [`${list}ListChanged`, true]));
   const asked = filter.resourceSubscriptions ?? [];
@@ -111,7 +120,8 @@ function readFilter(
     ? [...new Set(asked)].map((uri) => stringParam(uri, 'each of resourceSubscriptions'))
     : [];
   if (uris.length > 0) honoured.resourceSubscriptions = uris;
-  return { honoured, topics: [...lists.map(listTopic), ...uris.flatMap((uri) => catalog.topicsOf(uri, principal))] };
+  const watched = await Promise.all(uris.map((uri) => catalog.topicsOf(uri, context)));
+  return { honoured, topics: [...lists.map(listTopic), ...watched.flat()] };
 }
 
 /** It lasts until the client cancels it. If the server ends it, it has a result. */

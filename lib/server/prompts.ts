@@ -3,14 +3,16 @@ import { INVALID_PARAMS, RpcError } from '../jsonrpc/errors.ts';
 import { isObject, type JsonObject } from '../jsonrpc/messages.ts';
 import { invalidParam, stringsParam } from '../protocol/params.ts';
 import type { GetPromptResult, ObjectSchema, PromptArgument } from '../protocol/types.ts';
+import { contentFor, text, withoutNulls } from './content.ts';
 import type { RequestContext } from './context.ts';
-import type { Completers, Handler, PromptDefinition, PromptReturn } from './definitions.ts';
-import { copyOf, PendingInput } from './input.ts';
+import type { Completers, Item, PromptDefinition, PromptReturn } from './definitions.ts';
+import { PendingInput } from './input.ts';
 import type { Entry } from './listing.ts';
-import { compileSchema, type CompiledSchema } from './schema.ts';
-import { contentFor, text } from './tools.ts';
+import type { Handler } from './open-server.ts';
+import { compileSchema, type CompiledSchema, type JsonSchema } from './schema.ts';
 
 export class Prompt implements Entry {
+  readonly item: Item;
   readonly listed: { name: string; arguments: PromptArgument[] | undefined };
   readonly scopes: readonly string[];
   readonly completers: Completers | undefined;
@@ -19,16 +21,18 @@ export class Prompt implements Entry {
 
   constructor(name: string, definition: PromptDefinition, handler: Handler<never, PromptReturn>) {
     const { inputSchema, complete, scopes = [], ...described } = definition;
+    this.item = { kind: 'prompt', name, definition };
     if (inputSchema && described.arguments) throw new Error('it may have arguments or an inputSchema, not both');
     this.#schema = inputSchema && compileSchema(inputSchema, 'input');
     this.#handler = handler;
     this.scopes = scopes;
     this.completers = complete;
-    this.listed = { name, ...described, arguments: this.#schema ? argumentsOf(this.#schema) : described.arguments };
+    const listed = this.#schema ? argumentsOf(this.#schema.json) : described.arguments?.map(withoutNulls);
+    this.listed = { name, ...withoutNulls(described), arguments: listed };
   }
 
   async get(params: JsonObject, context: RequestContext): Promise<JsonObject | PendingInput> {
-    const given = copyOf(stringsParam(params.arguments, 'arguments'));
+    const given = stringsParam(params.arguments, 'arguments');
     const missing = this.listed.arguments?.find(({ name, required }) => required && !Object.hasOwn(given, name));
     if (missing) throw invalidParam(`arguments.${missing.name}`, 'given');
     const checked = this.#schema ? await this.#schema.check(given) : { value: given };
@@ -42,18 +46,30 @@ export class Prompt implements Entry {
       throw new TypeError(`The prompt ${this.listed.name} returned neither a string nor { messages }.`);
     }
     const { messages } = returned as GetPromptResult;
+    if (!messages.every(({ role }) => role === 'user' || role === 'assistant'))
+      throw new TypeError(
+        `The prompt ${this.listed.name} returned a message whose role is neither user nor assistant.`,
+      );
     return {
-      ...returned,
+      ...withoutNulls(returned),
       messages: messages.map((message) => ({ ...message, content: contentFor(context.revision, message.content) })),
     };
   }
 }
 
-function argumentsOf({ json }: CompiledSchema): PromptArgument[] {
-  const { properties = {}, required = [] } = json as ObjectSchema;
-  return Object.entries(properties).map(([name, { description }]) => ({
+/** Of a union, those of every branch. One is required only if each branch requires it. */
+function argumentsOf(schema: JsonSchema): PromptArgument[] {
+  const { properties = {}, required = [] } = schema as ObjectSchema;
+  const { allOf = [], anyOf, oneOf } = schema as Record<string, JsonSchema[]>;
+  const own = Object.entries(properties).map(([name, { description }]) => ({
     name,
     description: description as string | undefined,
     required: required.includes(name),
   }));
+  const branches = (anyOf ?? oneOf ?? []).map(argumentsOf);
+  const isAlwaysRequired = (name: string): boolean =>
+    branches.every((branch) => branch.some((other) => other.name === name && other.required));
+  const ofBranches = branches.flat().map((it) => ({ ...it, required: isAlwaysRequired(it.name) }));
+  const all = [...own, ...allOf.flatMap(argumentsOf), ...ofBranches];
+  return all.filter(({ name }, index) => all.findIndex((other) => other.name === name) === index);
 }

@@ -1,7 +1,7 @@
 /**
  * Carries a handler's earlier answers through the client and back (2026-07-28, Patterns, "Multi Round-Trip Requests").
  *
- *   v1.base64url( nonce ‖ tag ‖ AES-256-GCM({ expiresAt, answers }) )
+ *   v1.base64url( nonce ‖ tag ‖ AES-256-GCM({ expiresAt, answers, shown }) )
  *
  * The principal, the method and the arguments are authenticated with it but not carried, so a state opens only for
  * the request that it was made for. The request's id is no part of that: it differs in every round.
@@ -9,6 +9,7 @@
 import { INVALID_PARAMS, RpcError } from '../jsonrpc/errors.ts';
 import { isObject } from '../jsonrpc/messages.ts';
 import { ByteCollector, decodeBase64, decodeUtf8, encodeBase64Url, encodeUtf8 } from '../wire/bytes.ts';
+import type { SavedInput } from './input.ts';
 
 const VERSION = 'v1.';
 const NONCE_BYTES = 12;
@@ -22,9 +23,8 @@ export interface Binding {
   readonly arguments: unknown;
 }
 
-export interface State {
+export interface State extends SavedInput {
   readonly expiresAt: number;
-  readonly answers: [key: string, answer: unknown][];
 }
 
 export async function seal(key: Uint8Array, binding: Binding, state: State): Promise<string> {

@@ -3,36 +3,56 @@ import { RpcError } from '../jsonrpc/errors.ts';
 import { isObject, type JsonObject } from '../jsonrpc/messages.ts';
 import type { Revision } from '../protocol/revisions.ts';
 import { encodeBase64 } from '../wire/bytes.ts';
+import { resourceContents, withoutNulls } from './content.ts';
 import type { RequestContext } from './context.ts';
-import type { Completers, Handler, ResourceReturn, TemplateDefinition } from './definitions.ts';
+import type { Completers, Item, ListedResource, ResourceReturn, TemplateDefinition } from './definitions.ts';
 import { PendingInput } from './input.ts';
 import type { Entry } from './listing.ts';
+import type { Handler } from './open-server.ts';
 import { UriTemplate } from './uri-template.ts';
 
 export class Resource implements Entry {
+  readonly item: Item;
   readonly listed: { name: string; mimeType?: string };
   readonly scopes: readonly string[];
   readonly completers: Completers | undefined;
   readonly caching: { ttlMs: number; cacheScope: string };
   readonly template: UriTemplate | undefined;
+  readonly #list: TemplateDefinition['list'];
   readonly #handler: Handler<never, ResourceReturn>;
 
   constructor(
-    field: 'uri' | 'uriTemplate',
+    kind: 'resource' | 'resourceTemplate',
     key: string,
     definition: TemplateDefinition,
     handler: Handler<never, ResourceReturn>,
   ) {
-    const { name = key, complete, scopes = [], ttlMs = 0, cacheScope = 'private', ...described } = definition;
-    if (field === 'uri' && !/^[a-z][a-z\d+.-]*:/i.test(key))
+    const { name = key, complete, list, scopes = [], ttlMs = 0, cacheScope = 'private', ...described } = definition;
+    if (kind === 'resource' && !/^[a-z][a-z\d+.-]*:/i.test(key))
       throw new Error('it must be a URI with a scheme, such as notes://today');
     if (!Number.isInteger(ttlMs) || ttlMs < 0) throw new Error('its ttlMs must be a whole number, 0 or more');
-    this.template = field === 'uriTemplate' ? new UriTemplate(key) : undefined;
-    this.listed = { [field]: key, name, ...described };
+    if (list !== undefined && typeof list !== 'function') throw new Error('its list must be a function');
+    this.item = { kind, name: key, definition };
+    this.template = kind === 'resourceTemplate' ? new UriTemplate(key) : undefined;
+    this.listed = { [this.template ? 'uriTemplate' : 'uri']: key, name, ...withoutNulls(described) };
+    this.#list = list;
     this.scopes = scopes;
     this.completers = complete;
     this.caching = { ttlMs, cacheScope };
     this.#handler = handler;
+  }
+
+  get canList(): boolean {
+    return this.#list !== undefined;
+  }
+
+  async list(context: RequestContext): Promise<ListedResource[]> {
+    const list = this.#list;
+    const returned: unknown = await list?.(context);
+    if (!Array.isArray(returned) || !returned.every((resource) => typeof resource?.uri === 'string'))
+      throw new TypeError(`The list of ${this.listed.name} must return an array of resources, each with a uri.`);
+    const { mimeType } = this.listed;
+    return returned.map((resource: ListedResource) => ({ name: resource.uri, mimeType, ...withoutNulls(resource) }));
   }
 
   async read(uri: string, context: RequestContext): Promise<JsonObject | PendingInput> {
@@ -42,7 +62,9 @@ export class Resource implements Entry {
     if (returned === undefined) throw notFound(uri, context.revision);
     if (typeof returned === 'string') return { contents: [{ uri, mimeType, text: returned }] };
     if (returned instanceof Uint8Array) return { contents: [{ uri, mimeType, blob: encodeBase64(returned) }] };
-    if (isObject(returned) && Array.isArray(returned.contents)) return returned;
+    if (isObject(returned) && Array.isArray(returned.contents)) {
+      return { ...withoutNulls(returned), contents: returned.contents.map((it) => resourceContents(it, uri)) };
+    }
     throw new TypeError(`The resource ${this.listed.name} returned neither a string, bytes nor { contents }.`);
   }
 }

@@ -4,15 +4,17 @@
  */
 import { METHODS } from '../protocol/methods.ts';
 import { Catalog } from './catalog.ts';
-import type { Server, ServerOptions } from './definitions.ts';
+import type { ServerOptions } from './definitions.ts';
 import { featureMethods, type Feature } from './features.ts';
 import { askAndRerun, legacyMethods } from './legacy.ts';
 import { modernMethods, runOneRound } from './modern.ts';
+import type { OpenServer } from './open-server.ts';
+import { rootsChanged } from './roots.ts';
 import { servable, Service, type MethodHandler } from './service.ts';
 
-export function createServer(options: ServerOptions): Server {
+export function createServer(options: ServerOptions): OpenServer {
   const service = new Service(options.onError);
-  const catalog = new Catalog(options, service.report, addRows);
+  const catalog = new Catalog(options, service, addRows);
   const features = Object.entries(featureMethods(catalog));
   const rows: [string, MethodHandler][] = [
     ...Object.entries({ ...legacyMethods(catalog), ...modernMethods(catalog) }),
@@ -28,6 +30,7 @@ export function createServer(options: ServerOptions): Server {
   // Any handler may log.
   catalog.declare('logging', {});
 
+  service.notifications.set('notifications/roots/list_changed', rootsChanged);
   service.info = catalog.info;
   service.scopesFor = (request) => catalog.entryFor(request)?.scopes ?? [];
   service.mirroredBy = ({ method, params }) =>

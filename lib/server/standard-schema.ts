@@ -15,11 +15,11 @@ interface Issue {
 export type Verdict = { readonly value: unknown; readonly issues?: undefined } | { readonly issues: readonly Issue[] };
 
 /** The parts of the two standards that are used here. */
-export interface StandardSchema<Output = unknown, Input = unknown> {
+export interface StandardSchema<Output = unknown> {
   readonly '~standard': {
     readonly validate: (value: unknown) => Verdict | Promise<Verdict>;
     readonly jsonSchema: Readonly<Record<Side, (options: { target: 'draft-2020-12' }) => JsonSchema>>;
-    readonly types?: { readonly output: Output; readonly input?: Input } | undefined;
+    readonly types?: { readonly output: Output } | undefined;
   };
 }
 

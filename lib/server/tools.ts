@@ -7,16 +7,18 @@
 import { INVALID_PARAMS, isRpcError, messageOf, RpcError } from '../jsonrpc/errors.ts';
 import { isObject, type JsonObject } from '../jsonrpc/messages.ts';
 import { mirroredParameters, type MirroredParameter } from '../protocol/mirrored.ts';
-import { objectParam } from '../protocol/params.ts';
+import { optionalObjectParam } from '../protocol/params.ts';
 import type { Revision } from '../protocol/revisions.ts';
-import type { Content } from '../protocol/types.ts';
+import { contentFor, text, withoutNulls } from './content.ts';
 import type { RequestContext } from './context.ts';
-import type { Handler, ToolDefinition, ToolReturn } from './definitions.ts';
+import type { Item, ToolDefinition, ToolReturn } from './definitions.ts';
 import { copyOf, PendingInput } from './input.ts';
 import type { Entry } from './listing.ts';
+import type { Handler } from './open-server.ts';
 import { compileSchema, type CompiledSchema } from './schema.ts';
 
 export class Tool implements Entry {
+  readonly item: Item;
   readonly listed: JsonObject;
   readonly scopes: readonly string[];
   readonly mirrored: readonly MirroredParameter[];
@@ -27,6 +29,7 @@ export class Tool implements Entry {
 
   constructor(name: string, definition: ToolDefinition, handler: Handler<never, ToolReturn>) {
     const { inputSchema, outputSchema, scopes = [], ...described } = definition;
+    this.item = { kind: 'tool', name, definition };
     this.#name = name;
     this.#handler = handler;
     this.#input = inputSchema === undefined ? undefined : compileSchema(inputSchema, 'input');
@@ -35,7 +38,7 @@ export class Tool implements Entry {
     this.mirrored = mirroredParameters(this.#input?.json);
     this.listed = {
       name,
-      ...described,
+      ...withoutNulls(described),
       inputSchema: this.#input?.json ?? { type: 'object' },
       outputSchema: this.#output?.json,
     };
@@ -46,7 +49,7 @@ export class Tool implements Entry {
   }
 
   async call(params: JsonObject, context: RequestContext): Promise<JsonObject | PendingInput> {
-    const given = copyOf(objectParam(params.arguments ?? {}, 'arguments'));
+    const given = copyOf(optionalObjectParam(params.arguments, 'arguments'));
     const checked = this.#input ? await this.#input.check(given) : { value: given };
     if (checked.fault !== undefined) {
       const message = `Invalid arguments for ${this.#name}: ${checked.fault}`;
@@ -65,19 +68,21 @@ export class Tool implements Entry {
     if (returned instanceof PendingInput) return returned;
     const result = typeof returned === 'string' ? { content: [text(returned)] } : (returned ?? {});
     if (!isObject(result)) throw this.#broken('neither a string nor a result');
-    return this.#shape(
-      this.#output && !result.isError ? await this.#checked(result, this.#output) : result,
-      context.revision,
-    );
+    return this.#shape(this.#output ? await this.#checked(result, this.#output) : result, context.revision);
   }
 
   async #checked(result: JsonObject, schema: CompiledSchema): Promise<JsonObject> {
-    if (result.structuredContent === undefined)
+    const { structuredContent, isError } = result;
+    if (structuredContent === undefined) {
+      if (isError) return result;
       throw this.#broken('no structuredContent, though it has an outputSchema');
-    const checked = await schema.check(result.structuredContent);
-    if (checked.fault !== undefined)
-      throw this.#broken(`structuredContent that breaks its outputSchema: ${checked.fault}`);
-    return { ...result, structuredContent: checked.value };
+    }
+    const checked = await schema.check(structuredContent);
+    if (checked.fault === undefined) return isError ? result : { ...result, structuredContent: checked.value };
+    if (!isError) throw this.#broken(`structuredContent that breaks its outputSchema: ${checked.fault}`);
+    // Some clients check an error's structuredContent too, and would lose the error over it.
+    const content = result.content ?? [text(JSON.stringify(structuredContent))];
+    return { ...result, content, structuredContent: undefined };
   }
 
   #shape(result: JsonObject, revision: Revision): JsonObject {
@@ -88,9 +93,12 @@ export class Tool implements Entry {
     const content =
       result.content ?? (structuredContent === undefined ? [] : [text(JSON.stringify(structuredContent))]);
     if (!Array.isArray(content)) throw this.#broken('content that is not an array');
-    const shaped: JsonObject = { ...result, content: content.map((block) => contentFor(revision, block)) };
-    if (structuredContent !== undefined && revision.structured === 'object' && !isObject(structuredContent)) {
-      shaped.structuredContent = undefined;
+    const shaped: JsonObject = {
+      ...withoutNulls(result),
+      content: content.map((block) => contentFor(revision, block)),
+    };
+    if (structuredContent !== undefined && !isObject(structuredContent)) {
+      shaped.structuredContent = revision.structured === 'any' ? structuredContent : undefined;
     }
     return shaped;
   }
@@ -103,16 +111,4 @@ export class Tool implements Entry {
   #broken(what: string): TypeError {
     return new TypeError(`The tool ${this.#name} returned ${what}.`);
   }
-}
-
-export function text(value: string): Content {
-  return { type: 'text', text: value };
-}
-
-/** A handler is written once, for every revision. Content that an older client could not parse becomes text. */
-export function contentFor(revision: Revision, content: Content): Content {
-  if (revision.content.includes(content.type)) return content;
-  if (content.type === 'resource_link') return text(`${content.name}: ${content.uri}`);
-  if (content.type === 'audio') return text(`[${content.mimeType} audio, which MCP ${revision.version} cannot carry]`);
-  throw new TypeError(`A handler returned content of the unknown type ${JSON.stringify(content.type)}.`);
 }

@@ -106,7 +106,7 @@ t.test('params of the wrong shape get -32602, naming the field', (t) =>
     const ref = { type: 'ref/prompt', name: 'greet' };
     for (const [method, params, field] of [
       ['tools/call', {}, 'name'],
-      ['tools/call', { name: 'echo', arguments: [] }, 'arguments'],
+      ['tools/call', { name: 'echo', arguments: [1] }, 'arguments'],
       ['prompts/get', { name: 'greet', arguments: { who: 1 } }, 'arguments.who'],
       ['resources/read', {}, 'uri'],
       ['tools/list', { cursor: 5 }, 'cursor'],

@@ -10,6 +10,7 @@ import t from 'tap';
 import { z } from 'zod';
 import { createServer, listen, RpcError } from 'mcpwire/server';
 import { Malformed, parseFrame } from '../../dist/transports/server-frames.js';
+import { readLimits } from '../../dist/transports/server-limits.js';
 import { call, LEGACY, MODERN, openRaw, request, textOf } from '../../fixtures/server/raw.js';
 import { object } from '../../fixtures/server/subject.js';
 
@@ -252,7 +253,7 @@ t.test(
 t.test('whatever text a frame holds, it is read as a message or refused, and its depth is measured exactly', (t) => {
   const depthOf = (value) =>
     value && typeof value === 'object' ? 1 + Math.max(0, ...Object.values(value).map(depthOf)) : 0;
-  const limits = { maxDepth: 3, maxInFlight: 10 };
+  const limits = readLimits({ maxDepth: 3, maxInFlight: 10 });
   const id = fc.oneof(fc.integer(), fc.string({ unit: 'binary' }));
   fc.assert(
     fc.property(id, fc.jsonValue({ stringUnit: 'binary-ascii' }), fc.nat(), (id, value, cut) => {

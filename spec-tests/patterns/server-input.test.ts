@@ -52,7 +52,6 @@ t.test('a requestState that was changed, or made for another request or server, 
     flipped(requestState.length - 1),
     `${requestState}!`,
     'v1.',
-    '',
     5,
   ]) {
     t.match(await round('ask', { ...retry, requestState: changed }), refused);
@@ -82,7 +81,7 @@ t.test('an answer of the wrong shape, or one that breaks its form, never reaches
   const { round } = await openModern(t);
   const name = accept('Ada');
   for (const [inputResponses, message] of [
-    [null, /inputResponses must be an object/],
+    [5, /inputResponses must be an object/],
     [{ name: 5 }, /"name".*an object/],
     [{ name: { action: 'maybe' } }, /"name".*action/],
     [{ name: accept(5) }, /"name".*answer must be string/],

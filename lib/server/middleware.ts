@@ -1,0 +1,43 @@
+/** What an author adds to a service directly: middleware, and methods of their own. */
+import { isObject, type JsonObject } from '../jsonrpc/messages.ts';
+import { METHODS } from '../protocol/methods.ts';
+import type { Registration } from './definitions.ts';
+import { PendingInput } from './input.ts';
+import type { Middleware, OwnMethod } from './open-server.ts';
+import { OTHERS, type MethodHandler, type Service } from './service.ts';
+
+/** The specification's methods that are not in `METHODS`, and the prefix that JSON-RPC reserves. */
+const RESERVED =
+  /^(rpc\.|notifications\/|(tasks\/(get|result|list|cancel|update)|roots\/list|sampling\/createMessage|elicitation\/create)$)/;
+
+export function addMiddleware(service: Service, middleware: Middleware): void {
+  if (typeof middleware !== 'function')
+    throw new TypeError('use takes a function: (request, context, next) => result.');
+  service.middleware.push(async ({ id, method, params = {} }, context, next) =>
+    resultOf('Middleware', await middleware({ id, method, params }, context, next)),
+  );
+}
+
+export function addMethod(service: Service, name: string, handler: OwnMethod): Registration {
+  const refuse = (why: string): TypeError =>
+    new TypeError(`Cannot register the method ${JSON.stringify(name)}: ${why}.`);
+  if (typeof name !== 'string' || name === '' || name === OTHERS) throw refuse('its first argument must be its name');
+  if (METHODS.has(name) || RESERVED.test(name)) throw refuse('the specification defines or reserves that name');
+  if (service.methods.has(name)) throw refuse('it is already registered');
+  if (typeof handler !== 'function') throw refuse('its second argument must be the handler');
+
+  const row: MethodHandler = async (params, context) =>
+    resultOf(`The method ${name}`, (await handler(params, context)) ?? {});
+  service.methods.set(name, row);
+  return {
+    remove() {
+      if (service.methods.get(name) === row) service.methods.delete(name);
+    },
+  };
+}
+
+function resultOf(source: string, returned: unknown): JsonObject {
+  if (returned instanceof PendingInput) throw new TypeError('Only a tool, a prompt or a resource can ask for input.');
+  if (!isObject(returned)) throw new TypeError(`${source} must return a result, which is an object.`);
+  return returned;
+}
