@@ -46,6 +46,7 @@ export function serverState(served: Servable, options: StateOptions, { outlivesR
     limits,
     usage: new Usage(limits),
     outlivesRequests,
+    onDrain: [],
     store: (options.store as Store | undefined) ?? memoryStore(),
     report: service.report,
     handleRequest: (request, incoming) => handleRequest(service, server, request, incoming),
@@ -62,6 +63,7 @@ export function serverState(served: Servable, options: StateOptions, { outlivesR
       };
     },
   };
+  for (const listener of service.onServe) listener(server);
   return server;
 }
 

@@ -26,6 +26,8 @@ export class Service {
   readonly notifications = new Map<string, NotificationHandler>();
   /** Outermost first. */
   readonly middleware: Middleware[] = [];
+  /** Each is called when a listener is made for this, and may refuse it by throwing. None may start a timer. */
+  readonly onServe: ((server: ServerState) => void)[] = [];
   /** Each is called when a listener starts to serve this, and gives the function to call when that has stopped. */
   readonly onStart: ((server: ServerState) => () => unknown)[] = [];
   /** The `serverInfo` of every modern result. Without it, a result keeps its own. */

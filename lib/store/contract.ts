@@ -6,10 +6,12 @@
  *   event log  each session's SSE streams, kept so that a client can resume them
  *   bus        messages between replicas, and change notifications
  *   leases     proof that the replica which runs a request is still alive
+ *   tasks      work that outlives its request (task-contract.ts)
  *
  * A store knows nothing of MCP: to it, every message is text. A method rejects only when the store cannot be reached,
  * and does so promptly; the server then answers 503. Calls that one process makes take effect in the order made.
  */
+import type { TaskStore } from './task-contract.ts';
 
 /** A session's data. Values are JSON, and each field is written on its own, so that replicas lose no update. */
 export type SessionFields = Readonly<Record<string, unknown>>;
@@ -53,6 +55,8 @@ export interface OpaqueStore {
 }
 
 export interface Store extends OpaqueStore {
+  readonly tasks: TaskStore;
+
   /**
    * Called by each server that starts using the store; the function returned is called when that server has closed.
    * A store holds connections and timers only while it is in use. Its data outlives that. `report` is called

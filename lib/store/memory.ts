@@ -8,6 +8,7 @@ import { unref } from '../wire/timers.ts';
 import { GET_STREAM } from './contract.ts';
 import type { Follower, SessionFields, Stop, Store, StoreLimits } from './contract.ts';
 import { AllEvents, SessionLog } from './memory-log.ts';
+import { MemoryTasks } from './memory-tasks.ts';
 
 interface Session {
   readonly id: string;
@@ -26,6 +27,7 @@ export function memoryStore(): Store {
 }
 
 class MemoryStore implements Store {
+  readonly tasks = new MemoryTasks();
   readonly #sessions = new Map<string, Session>();
   readonly #events = new AllEvents();
   readonly #watchers = new ByTopic<Session>();
@@ -134,6 +136,7 @@ class MemoryStore implements Store {
     const now = performance.now();
     for (const session of this.#sessions.values()) if (session.expiresAt <= now) this.#discard(session);
     for (const [name, expiresAt] of this.#leases) if (expiresAt <= now) this.#leases.delete(name);
+    this.tasks.sweep(now);
   }
 }
 

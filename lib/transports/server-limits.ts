@@ -22,6 +22,16 @@ const ON_EVERY_TRANSPORT = {
   inputTimeoutMs: 10 * MINUTE,
   /** How long calls get to finish when the server stops. */
   shutdownMs: 5000,
+  /** Tasks that are kept, finished ones too. */
+  maxTasks: 100_000,
+  maxTasksPerPrincipal: 20_000,
+  /** Of their arguments and results. New tasks are refused once half is taken. */
+  maxTotalTaskBytes: 256 * MIB,
+  maxTaskBytesPerPrincipal: 64 * MIB,
+  /** How long a task is kept. One that is still at work is kept longer. */
+  taskTtlMs: 60 * MINUTE,
+  /** How long a task's handler may run. */
+  taskTimeoutMs: 24 * 60 * MINUTE,
 };
 
 const ON_A_NETWORK = {

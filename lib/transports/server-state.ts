@@ -16,6 +16,8 @@ export interface ServerState {
   readonly usage: Usage;
   /** False for a fetch handler that keeps no sessions, whose process may end with each request. */
   readonly outlivesRequests: boolean;
+  /** Called when the listener stops taking requests, so that work outside any request can wind down beside them. */
+  readonly onDrain: (() => void)[];
   readonly handleRequest: Handler<Caller>;
   readonly handleNotification: (notification: Notification, caller: Caller) => void;
   /** Tells the server's `onError`. Never throws. */

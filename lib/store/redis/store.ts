@@ -11,6 +11,7 @@ import { Bus } from './bus.ts';
 import { RedisConnection, type Argument, type Script } from './connection.ts';
 import { StreamReader } from './stream-reader.ts';
 import * as scripts from './scripts.ts';
+import { RedisTasks } from './tasks.ts';
 
 export interface RedisStoreOptions {
   /** `redis://[user][:password@]host[:port][/database]`, or `rediss://…` for TLS. */
@@ -31,10 +32,11 @@ export function redisStore(options: RedisStoreOptions): Store {
   if (typeof url !== 'string') throw new TypeError("redisStore needs a url: redisStore({ url: 'redis://localhost' }).");
   if (typeof keyPrefix !== 'string' || keyPrefix === '')
     throw new TypeError('keyPrefix must be a string that is not empty.');
-  return new RedisStore(url, `${keyPrefix}:${FORMAT}:`);
+  return new RedisStore(url, keyPrefix);
 }
 
 class RedisStore implements Store {
+  readonly tasks: RedisTasks;
   readonly #url: string;
   readonly #keys: string;
   readonly #channels: string;
@@ -44,11 +46,14 @@ class RedisStore implements Store {
   #failing = false;
   #sealingKey = randomBytes(32).toString('base64');
 
-  constructor(url: string, keys: string) {
+  constructor(url: string, keyPrefix: string) {
     this.#url = url;
-    this.#keys = keys;
+    this.#keys = `${keyPrefix}:${FORMAT}:`;
+    this.tasks = new RedisTasks(keyPrefix, (script, args) =>
+      this.#reportFailure(this.#connections.commands.evaluate(script, [], args)),
+    );
     // Channels, unlike keys, are common to all of a Redis's databases.
-    this.#channels = `${keys}${parseAddress(url).db}:`;
+    this.#channels = `${this.#keys}${parseAddress(url).db}:`;
     this.#connections = this.#newConnections();
   }
 

@@ -87,6 +87,7 @@ export class Connections {
   /** Refuses new requests, gives those under way `shutdownMs` to finish, and then ends everything. */
   async close(): Promise<void> {
     this.#closing = true;
+    for (const listener of this.#server.onDrain) listener();
     for (const stream of this.#streams.values()) stream.drain();
     await whileBusy(() => this.#busy(), this.#server.limits.shutdownMs);
 

@@ -44,6 +44,7 @@ export async function serveStandardStreams(server: ServerState, principal: Princ
 
   async function finish(): Promise<void> {
     session.closeInput();
+    for (const listener of server.onDrain) listener();
     await whileBusy(() => open && (session.busy || stdout.writableLength > 0), shutdownMs);
     end();
   }
