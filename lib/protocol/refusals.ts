@@ -5,6 +5,7 @@
  */
 import { INTERNAL_ERROR, RpcError } from '../jsonrpc/errors.ts';
 import type { Response } from '../jsonrpc/messages.ts';
+import { HEADER_MISMATCH } from './meta.ts';
 import { NOT_RUN } from './not-run.ts';
 
 const UNAVAILABLE = Object.freeze({ retryable: true });
@@ -55,4 +56,18 @@ export function insufficientScope(scopes: readonly string[]): RpcError {
 
 export function isInsufficientScope(response: Response): boolean {
   return 'error' in response && response.error.data instanceof NeededScopes;
+}
+
+/** A modern request's header is missing, or says something else than its body. Over HTTP this is a 400. */
+export class HeaderMismatch extends RpcError {
+  /** In lower case. */
+  readonly header: string;
+
+  constructor(header: string, value: string | undefined) {
+    super(
+      HEADER_MISMATCH,
+      `Header mismatch: ${header} ${value === undefined ? 'is missing' : 'does not match the body'}.`,
+    );
+    this.header = header;
+  }
 }

@@ -1,5 +1,4 @@
 /** What a server offers. It holds nothing about any client, so one serves all peers, transports and revisions. */
-import { INVALID_PARAMS, RpcError } from '../jsonrpc/errors.ts';
 import { isObject, type Request } from '../jsonrpc/messages.ts';
 import { invalidParam } from '../protocol/params.ts';
 import type { Topic } from '../protocol/caller.ts';
@@ -123,7 +122,7 @@ export class Catalog implements OpenServer {
   find<E extends Entry>(listing: Listing<E>, name: string, context: RequestContext): E | Promise<E> {
     const entry = listing.get(name);
     const permit = (isVisible: boolean): E => {
-      if (!entry || !isVisible) throw new RpcError(INVALID_PARAMS, `Unknown ${listing.noun}: ${name.slice(0, 200)}`);
+      if (!entry || !isVisible) throw listing.unknown(name);
       requireScopes(entry, context.principal);
       return entry;
     };

@@ -89,6 +89,7 @@ async function handleRequest(
 
   const context = new RequestContext(request, incoming, client, server);
   try {
+    if (refusal && service.reviseRefusal) refusal = await service.reviseRefusal(refusal, context);
     const result = await throughMiddleware(service, context, refusal, 0);
     if (refusal) throw refusal;
     return era === 'modern' ? modernResult(service, request, result) : result;

@@ -4,6 +4,7 @@
  * The order is that of registration. A cursor is the serial number of the last item given, so adding or removing
  * items between two pages makes a client neither skip nor repeat the rest.
  */
+import { INVALID_PARAMS, RpcError } from '../jsonrpc/errors.ts';
 import type { JsonObject } from '../jsonrpc/messages.ts';
 import { invalidParam } from '../protocol/params.ts';
 import type { Principal } from '../protocol/principal.ts';
@@ -29,13 +30,13 @@ export interface Page<E> {
 }
 
 export class Listing<E extends Entry> {
-  readonly noun: string;
+  readonly #noun: string;
   readonly #onChange: () => void;
   readonly #items = new Map<string, { entry: E; serial: number }>();
   #lastSerial = 0;
 
   constructor(noun: string, onChange: () => void) {
-    this.noun = noun;
+    this.#noun = noun;
     this.#onChange = onChange;
   }
 
@@ -56,6 +57,10 @@ export class Listing<E extends Entry> {
     return this.#items.get(key as string)?.entry;
   }
 
+  unknown(key: string): RpcError {
+    return new RpcError(INVALID_PARAMS, `Unknown ${this.#noun}: ${key.slice(0, 200)}`);
+  }
+
   *[Symbol.iterator](): Iterator<E> {
     for (const { entry } of this.#items.values()) yield entry;
   }
@@ -63,7 +68,7 @@ export class Listing<E extends Entry> {
   /** `isVisible` is asked about a page's worth of entries at a time, and not about those on later pages. */
   async page(cursor: unknown, size: number, isVisible?: (entry: E) => Promise<boolean>): Promise<Page<E>> {
     // Go writes an empty string for a cursor that it does not have.
-    const after = (cursor ?? '') === '' ? 0 : positionIn(cursor, this.noun);
+    const after = (cursor ?? '') === '' ? 0 : positionIn(cursor, this.#noun);
     if (after === undefined) throw invalidParam('cursor', 'a nextCursor that this list gave');
     const rest = [...this.#items.values()].filter(({ serial }) => serial > after);
     let shown = isVisible ? [] : rest;
@@ -74,7 +79,7 @@ export class Listing<E extends Entry> {
     }
     const last = shown.length > size ? shown[size - 1] : undefined;
     const entries = shown.slice(0, size).map(({ entry }) => entry);
-    return { entries, nextCursor: last && cursorAt(last.serial, this.noun) };
+    return { entries, nextCursor: last && cursorAt(last.serial, this.#noun) };
   }
 
   #define(key: string, handler: unknown, define: () => E): E {
@@ -87,7 +92,7 @@ export class Listing<E extends Entry> {
       if (!Array.isArray(entry.scopes)) throw new Error('its scopes must be an array');
       return entry;
     } catch (cause) {
-      throw new TypeError(`Cannot register the ${this.noun} ${JSON.stringify(key)}: ${(cause as Error).message}.`, {
+      throw new TypeError(`Cannot register the ${this.#noun} ${JSON.stringify(key)}: ${(cause as Error).message}.`, {
         cause,
       });
     }

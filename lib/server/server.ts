@@ -2,8 +2,11 @@
  * `createServer`: a catalog, and the service that serves it. A method gets its row in the table when the capability
  * that it belongs to is declared, so a server with no prompts has no `prompts/list`.
  */
+import type { RpcError } from '../jsonrpc/errors.ts';
 import { METHODS } from '../protocol/methods.ts';
+import { HeaderMismatch } from '../protocol/refusals.ts';
 import { Catalog } from './catalog.ts';
+import type { RequestContext } from './context.ts';
 import type { ServerOptions } from './definitions.ts';
 import { featureMethods, type Feature } from './features.ts';
 import { askAndRerun, legacyMethods } from './legacy.ts';
@@ -35,6 +38,7 @@ export function createServer(options: ServerOptions): OpenServer {
   service.scopesFor = (request) => catalog.entryFor(request)?.scopes ?? [];
   service.mirroredBy = ({ method, params }) =>
     (method === 'tools/call' && catalog.tools.get(params?.name)?.mirrored) || [];
+  if (catalog.visible) service.reviseRefusal = (refusal, context) => hidingTools(catalog, refusal, context);
   service.onStart.push(({ store }) => catalog.publisher.attach(store));
   return servable(catalog, service);
 }
@@ -45,4 +49,11 @@ function inEitherEra(catalog: Catalog, feature: Feature): MethodHandler {
     const run = (): ReturnType<Feature> => feature(params, context);
     return context.revision.era === 'modern' ? runOneRound(catalog, run, context) : askAndRerun(run, context);
   };
+}
+
+/** To miss a tool's own header would show that the tool exists. */
+async function hidingTools(catalog: Catalog, refusal: RpcError, context: RequestContext): Promise<RpcError> {
+  const isToolHeader = refusal instanceof HeaderMismatch && refusal.header.startsWith('mcp-param-');
+  const tool = isToolHeader && catalog.tools.get(context.request.params?.name);
+  return tool && !(await catalog.isVisible(tool, context)) ? catalog.tools.unknown(tool.item.name) : refusal;
 }

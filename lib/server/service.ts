@@ -2,6 +2,7 @@
  * What the transports serve: a table of methods behind a chain of middleware. `createServer` fills one from the tools,
  * prompts and resources that are registered. Anything else may add a row, wrap one, or make a table of its own.
  */
+import type { RpcError } from '../jsonrpc/errors.ts';
 import type { JsonObject, Notification, Request } from '../jsonrpc/messages.ts';
 import type { Caller } from '../protocol/caller.ts';
 import type { MirroredParameter } from '../protocol/mirrored.ts';
@@ -35,6 +36,8 @@ export class Service {
   /** See `ServerState`. */
   scopesFor: (request: Request) => readonly string[] = () => [];
   mirroredBy: (request: Request) => readonly MirroredParameter[] = () => [];
+  /** May give another error in place of a transport's refusal, where that one would tell the caller too much. */
+  reviseRefusal: ((refusal: RpcError, context: RequestContext) => Promise<RpcError>) | undefined;
   readonly report: (error: unknown) => void;
 
   constructor(onError?: (error: unknown) => unknown) {

@@ -17,10 +17,11 @@ import { isRequest, isResponse } from '../../jsonrpc/messages.ts';
 import type { Message, Notification, Request, Response } from '../../jsonrpc/messages.ts';
 import type { Route } from '../../jsonrpc/transport.ts';
 import type { Caller } from '../../protocol/caller.ts';
-import { HEADER_MISMATCH, MISSING_CAPABILITY, UNSUPPORTED_VERSION } from '../../protocol/meta.ts';
+import { MISSING_CAPABILITY, UNSUPPORTED_VERSION } from '../../protocol/meta.ts';
 import { METHODS } from '../../protocol/methods.ts';
 import { mirroredValue, type MirroredParameter } from '../../protocol/mirrored.ts';
 import { isModern, readProtocolFields, unsupportedVersion } from '../../protocol/params.ts';
+import { HeaderMismatch } from '../../protocol/refusals.ts';
 import { findRevision, HEADERLESS_REVISION, type Revision } from '../../protocol/revisions.ts';
 import { decodeMirrored, JSON_TYPE, SSE_TYPE } from '../../wire/header-values.ts';
 import { formatMessage } from '../../wire/sse-writer.ts';
@@ -115,8 +116,8 @@ export class StreamableHttpEnd {
       ? this.#listen(reply, message, incoming, listens)
       : this.#handle(reply, message, incoming));
     incoming.finished = true;
-    const status = response && 'error' in response ? MODERN_STATUS.get(response.error.code) : 200;
-    reply.finish(response, refusal ? 400 : status);
+    const code = response && 'error' in response ? response.error.code : undefined;
+    reply.finish(response, code === undefined ? 200 : code === refusal?.code ? 400 : MODERN_STATUS.get(code));
   }
 
   /** A legacy client that disconnects has cancelled nothing. */
@@ -245,7 +246,7 @@ function headerFault(
 }
 
 function checkPlain(name: string, header: string | undefined, expected: string): void {
-  if (header !== expected) throw headerMismatch(name, header);
+  if (header !== expected) throw new HeaderMismatch(name, header);
 }
 
 const DECIMAL = /^-?\d+(\.\d+)?$/;
@@ -254,13 +255,8 @@ function checkEncoded(port: HttpPort, name: string, expected: string | number | 
   const header = port.header(name);
   if (header === undefined && expected === undefined) return;
   const value = header === undefined ? undefined : decodeMirrored(header);
-  if (value === undefined || expected === undefined) throw headerMismatch(name, header);
+  if (value === undefined || expected === undefined) throw new HeaderMismatch(name, header);
   const agrees =
     typeof expected === 'number' ? DECIMAL.test(value) && Number(value) === expected : value === String(expected);
-  if (!agrees) throw headerMismatch(name, header);
-}
-
-function headerMismatch(name: string, header: string | undefined): RpcError {
-  const fault = header === undefined ? 'is missing' : 'does not match the body';
-  return new RpcError(HEADER_MISMATCH, `Header mismatch: ${name} ${fault}.`);
+  if (!agrees) throw new HeaderMismatch(name, header);
 }
