@@ -93,7 +93,7 @@ export class Member {
     try {
       client.on('warning', ({ code, message }) => {
         // The toolset knows whether a rounded number matters, and warns by itself.
-        if (String(code) !== 'NUMBER_ROUNDED') this.#listener.warn(message);
+        if (code !== 'NUMBER_ROUNDED') this.#listener.warn(message);
       });
       const ended = this.#followState(client);
       await list.read(signal);

@@ -28,8 +28,6 @@ export class ToolList {
   readonly #listener: ToolListListener;
   #isStarted = false;
   #announcements = 0;
-  /** Undefined for a legacy server, whose list changes only when it says so. */
-  #ttlMs: number | undefined;
   #readAt = 0;
   #refreshing: Promise<void> | undefined;
   #pollTimer: ReturnType<typeof setTimeout> | undefined;
@@ -40,6 +38,7 @@ export class ToolList {
     this.#listener = listener;
     client.on('toolsChanged', (tools) => {
       this.#announcements++;
+      this.#readAt = performance.now();
       this.tools = tools;
       if (this.#isStarted) void listener.toolsChanged(tools);
     });
@@ -49,7 +48,6 @@ export class ToolList {
     const announcements = this.#announcements;
     try {
       const tools = await this.#client.listTools({ signal });
-      this.#ttlMs = undefined; // TTL
       // A list that was announced while this one was on its way is newer.
       if (announcements === this.#announcements) this.tools = tools;
     } finally {
@@ -87,6 +85,11 @@ export class ToolList {
       this.pollWhileWatched();
     };
     this.#pollTimer = setTimeout(() => void poll(), Math.min(backoffMs * (1.05 + Math.random() / 5), MAX_TIMER_MS));
+  }
+
+  /** Undefined for a legacy server, whose list changes only when it says so. */
+  get #ttlMs(): number | undefined {
+    return this.#client.toolsTtlMs;
   }
 
   #isStale(isToolMissing: boolean): boolean {

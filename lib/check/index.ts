@@ -1,5 +1,5 @@
 /** `mcpwire/check`: which rules of the specification a server breaks, with the proof. */
-import { McpwireError } from '../jsonrpc/errors.ts';
+import { McpwireError, messageOf } from '../jsonrpc/errors.ts';
 import { select } from './checks.ts';
 import type { CheckOptions, CheckTarget } from './options.ts';
 import type { Report } from './report.ts';
@@ -23,10 +23,21 @@ export async function check(target: CheckTarget, options: CheckOptions = {}): Pr
     throw new McpwireError('INVALID_ARGUMENT', `The protocol version must be one of ${REVISIONS.join(', ')}.`);
   }
   const checks = select(options);
-  const server = new Target(target, options);
+  const server = new Target(await withHelperHeaders(target, options.signal), options);
   try {
     return await new Run(server, checks, pinned).report();
   } finally {
     await server.disconnect();
+  }
+}
+
+/** An entry from `loadConfig` may have a `headersHelper`. It runs once, for all the connections of a run. */
+async function withHelperHeaders(target: CheckTarget, signal: AbortSignal | undefined): Promise<CheckTarget> {
+  const { headers, headersHelper } = (target ?? {}) as { headers?: object; headersHelper?: unknown };
+  if (typeof headersHelper !== 'function') return target;
+  try {
+    return { ...(target as { url: string }), headers: { ...headers, ...(await headersHelper(signal)) } };
+  } catch (cause) {
+    throw new McpwireError('CALLBACK_FAILED', `The headersHelper failed: ${messageOf(cause)}`, { cause });
   }
 }

@@ -21,7 +21,10 @@ export async function withClient(
     throw new CommandError(exitCodeOf(error, EXIT.unreachable), describeError(error));
   });
   terminal.status('');
-  client.on('warning', ({ message }) => terminal.warn(message));
+  client.on('warning', ({ code, message }) => {
+    // The commands print such a number with the server's own digits.
+    if (code !== 'NUMBER_ROUNDED') terminal.warn(message);
+  });
   if (flags.trace) client.on('stderr', (line) => terminal.err.text(`   stderr ! ${line}`, 'dim'));
   try {
     return await use(client, target);
@@ -35,7 +38,9 @@ export async function withClient(
 export async function loginOptions({ flags }: TargetInvocation, target: ResolvedTarget): Promise<ConnectOptions> {
   const { label, server, url, options } = target;
   const headers = { ...(typeof server === 'object' && 'url' in server ? server.headers : {}), ...options.headers };
-  if (!url || url.username || Object.keys(headers).some((name) => name.toLowerCase() === 'authorization')) return {};
+  const hasHelper = typeof server === 'object' && 'headersHelper' in server;
+  if (hasHelper || !url || url.username || Object.keys(headers).some((name) => name.toLowerCase() === 'authorization'))
+    return {};
   const { savedLogin } = await import('./saved-login.ts');
   return { auth: savedLogin(typeof server === 'string' ? server : label, flags.config) };
 }

@@ -1,15 +1,18 @@
 /** What servers return and list, as a person reads it. `--json` has the exact data. */
 import { didYouMean } from '../agent/nearest.ts';
+import { readResult } from '../agent/result.ts';
 import type { CallToolResult, Content, ResourceContents, Tool } from '../index.ts';
+import { exactOf } from '../jsonrpc/exact-json.ts';
 import { EXIT } from './command.ts';
 import type { TargetInvocation } from './target.ts';
 import type { Cell, Output, Style } from './terminal.ts';
 
-export function printResult(out: Output, { content, structuredContent }: CallToolResult): void {
-  const blocks = Array.isArray(content) ? content : [];
-  for (const block of blocks) printContent(out, block);
+export function printResult(out: Output, result: CallToolResult): void {
+  const { blocks, structuredContent } = readResult(result);
+  for (const block of blocks as Content[]) printContent(out, block);
   // Beside text, structured content is the same thing again, for programs.
-  if (structuredContent !== undefined && !blocks.some((block) => block?.type === 'text')) out.json(structuredContent);
+  if (structuredContent !== undefined && !(blocks as Content[]).some(({ type }) => type === 'text'))
+    out.json(structuredContent);
 }
 
 export function printResource(out: Output, { uri, mimeType, text, blob }: ResourceContents): void {
@@ -25,7 +28,7 @@ export function printList<Item>(
   row: (item: Item) => Cell[],
   styles: Style[],
 ): number {
-  if (flags.json) terminal.out.json(items);
+  if (flags.json) terminal.out.json(items.map((item) => exactOf(item)));
   else if (items.length === 0) terminal.err.text(`The server has no ${what}.`, 'dim');
   else terminal.out.table(items.map(row), styles);
   return EXIT.ok;

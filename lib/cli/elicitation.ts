@@ -5,6 +5,7 @@
  * before they are sent. A URL is shown in full, with its host apart, and is theirs to open: we never fetch it.
  */
 import type { ElicitRequest, ElicitResult } from '../index.ts';
+import { ExactInteger } from '../jsonrpc/exact-json.ts';
 import { ask } from './ask.ts';
 import { UsageError, type Invocation } from './command.ts';
 import { oneLine } from './terminal.ts';
@@ -150,7 +151,8 @@ function withinBounds(value: Value, field: Schema): Value {
     if (typeof least === 'number' && size < least) throw new UsageError(`Give at least ${least}${unit}.`);
     if (typeof most === 'number' && size > most) throw new UsageError(`Give at most ${most}${unit}.`);
   };
-  if (typeof value === 'number') check(value, field.minimum, field.maximum, '');
+  if (typeof value === 'number' || value instanceof ExactInteger)
+    check(Number(value), field.minimum, field.maximum, '');
   if (Array.isArray(value)) check(value.length, field.minItems, field.maxItems, ' of them');
   if (typeof value === 'string') {
     check(Array.from(value).length, field.minLength, field.maxLength, ' characters');

@@ -52,7 +52,8 @@ export class ResultCache {
     // A result that crossed a notification may be stale already.
     const reusable = isComplete(result) && invalidations === this.#invalidations;
     if (reusable && typeof ttlMs === 'number' && ttlMs > 0 && (cacheScope === 'public' || this.#keepsPrivate)) {
-      const text = stringifyJson(exactOf(result));
+      const text = textOf(result);
+      if (text === undefined) return result;
       this.#entries.set(key, { text, uri: params?.uri, freshUntil: performance.now() + ttlMs });
       this.#size += key.length + text.length;
       for (const oldest of this.#entries.keys()) {
@@ -67,6 +68,15 @@ export class ResultCache {
     const entry = this.#entries.get(key);
     if (entry) this.#size -= key.length + entry.text.length;
     this.#entries.delete(key);
+  }
+}
+
+/** Undefined for a result that is nested too deeply to be written. */
+function textOf(result: JsonObject): string | undefined {
+  try {
+    return stringifyJson(exactOf(result));
+  } catch {
+    return undefined;
   }
 }
 

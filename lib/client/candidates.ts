@@ -11,6 +11,7 @@ import { isObject } from '../jsonrpc/messages.ts';
 import type { ClientTransport } from '../transports/client-end.ts';
 import { Credentials } from '../transports/http/credentials.ts';
 import { HttpClient, type HttpOwner } from '../transports/http/exchange.ts';
+import { HeadersHelper } from '../transports/http/headers-helper.ts';
 import { sseClient } from '../transports/sse/client.ts';
 import type { Command } from '../transports/stdio/process.ts';
 import { StreamableHttpClient } from '../transports/streamable-http/client.ts';
@@ -32,7 +33,9 @@ export interface Candidate {
   open(owner: HttpOwner): ClientTransport | Promise<ClientTransport>;
 }
 
-type Address = { command: Command } | { url: URL; first: NetworkTransport; headers?: Record<string, string> };
+type UrlEntry = Extract<ServerEntry, { url: string }>;
+type Address =
+  { command: Command } | ({ url: URL; first: NetworkTransport } & Pick<UrlEntry, 'headers' | 'headersHelper'>);
 
 /** A stream with no `endpoint` event may be a Streamable HTTP server's GET stream, or its server may be slow to start. */
 const FIRST_ENDPOINT_WAIT_MS = 3000;
@@ -61,6 +64,7 @@ export function candidatesFor(target: Target, settings: Settings, secrets: Secre
     new Credentials({
       url,
       headers: [DEFAULT_HEADERS, address.headers, typeof headers === 'object' ? headers : undefined],
+      helper: address.headersHelper && new HeadersHelper(address.headersHelper, closed),
       headersFunction: typeof headers === 'function' ? headers : undefined,
       auth: typeof auth === 'object' ? auth.authorizer({ url, tls, signal: closed }) : auth,
       secrets,
@@ -87,7 +91,11 @@ function readEntry(entry: ServerEntry): Address {
   const typed =
     entry.type === undefined ? parsed.transport : ENTRY_TYPES.get(entry.type.toLowerCase().replace(/[-_]/g, ''));
   if (!typed || typed === 'stdio') throw invalid('The "type" of an entry with a "url" must be http, sse or ws.');
-  return { url: parsed.url, first: parsed.transport === 'websocket' ? 'websocket' : typed, headers: entry.headers };
+  const { headers, headersHelper } = entry;
+  if (headersHelper && typeof headersHelper !== 'function') {
+    throw invalid('An entry\'s "headersHelper" must be a function. loadConfig makes one from a command.');
+  }
+  return { url: parsed.url, first: parsed.transport === 'websocket' ? 'websocket' : typed, headers, headersHelper };
 }
 
 function commandCandidate(given: Command, settings: Settings, secrets: Secrets): Candidate {

@@ -1,5 +1,6 @@
 /** The client as its caller sees it: the same in both eras, on every transport, and across reconnects. */
 import { McpwireError, RpcError } from '../jsonrpc/errors.ts';
+import { wasRounded } from '../jsonrpc/exact-json.ts';
 import type { JsonObject } from '../jsonrpc/messages.ts';
 import type { ProtocolVersion } from '../protocol/revisions.ts';
 import { LOG_LEVELS } from '../protocol/types.ts';
@@ -19,6 +20,8 @@ export class Client {
   readonly transport: TransportName | 'custom';
   /** The steps that led to the first connection, a line each. */
   readonly attempts: readonly string[];
+  /** @internal For how long the last list of tools was fresh. Undefined if its revision has no `ttlMs`. */
+  toolsTtlMs: number | undefined;
   readonly #supervisor: Supervisor;
   readonly #events: Events;
   readonly #questions: Questions;
@@ -64,7 +67,12 @@ export class Client {
 
   /** A tool that fails returns a result with `isError`; only a failure of the protocol or the connection is thrown. */
   async callTool(name: string, args: Record<string, unknown> = {}, options?: CallOptions): Promise<mcp.CallToolResult> {
-    return toolResult(await this.#request('tools/call', { name, arguments: args }, options));
+    const result = await this.#request('tools/call', { name, arguments: args }, options);
+    if (wasRounded(result)) {
+      const cause = 'has an integer that a JavaScript number cannot hold, so it was rounded.';
+      this.#events.warn('NUMBER_ROUNDED', `The result of tools/call ${name} ${cause}`);
+    }
+    return toolResult(result);
   }
 
   listResources(options?: RequestOptions): Promise<mcp.Resource[]> {
@@ -221,13 +229,20 @@ export class Client {
 
   async #list<Item>(method: ListMethod, options?: RequestOptions, background?: 'background'): Promise<Item[]> {
     let pageFailure: unknown;
-    const fetchPage = (params: JsonObject | undefined): Promise<JsonObject> =>
-      this.#request(method, params, options, background).catch((error: unknown) => {
+    let shortestTtlMs = Infinity;
+    const fetchPage = async (params: JsonObject | undefined): Promise<JsonObject> => {
+      const page = await this.#request(method, params, options, background).catch((error: unknown) => {
         pageFailure = error;
         throw error;
       });
+      shortestTtlMs = Math.min(shortestTtlMs, typeof page.ttlMs === 'number' ? Math.max(0, page.ttlMs) : 0);
+      return page;
+    };
     try {
-      return (await listAll(method, this.#supervisor.era.connection, fetchPage)) as Item[];
+      const { connection, revision } = this.#supervisor.era;
+      const items = await listAll(method, connection, fetchPage);
+      if (method === 'tools/list') this.toolsTtlMs = revision.era === 'legacy' ? undefined : shortestTtlMs;
+      return items as Item[];
     } catch (error) {
       if (meansEmptyList(error, method, this.capabilities)) return [];
       throw pageFailure ?? this.#supervisor.failure(method, error);

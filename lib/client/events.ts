@@ -4,6 +4,7 @@
  * A caller cannot listen before `connect` resolves, so the events until then are held for it.
  */
 import { McpwireError, messageOf, restate, RpcError, type Outcome } from '../jsonrpc/errors.ts';
+import { ExactInteger, exactOf, parseJson, stringifyJson } from '../jsonrpc/exact-json.ts';
 import { isObject } from '../jsonrpc/messages.ts';
 import type { WireEvent } from '../wire/events.ts';
 import type { Secrets } from '../wire/redaction.ts';
@@ -95,12 +96,14 @@ export class Events {
     return new McpwireError('CONNECTION_LOST', message, { outcome: 'unknown', cause: error });
   }
 
+  /** The copy goes through JSON, so that `exactOf` works on it as on the original. */
   #redactData(data: unknown): unknown {
-    const redact = (_key: string, value: unknown): unknown => {
+    const redact = (value: unknown): unknown => {
       if (typeof value === 'string') return this.redact(value);
-      if (!isObject(value)) return value;
-      return Object.fromEntries(Object.entries(value).map(([key, member]) => [this.redact(key), member]));
+      if (Array.isArray(value)) return value.map(redact);
+      if (!isObject(value) || value instanceof ExactInteger) return value;
+      return Object.fromEntries(Object.entries(value).map(([key, member]) => [this.redact(key), redact(member)]));
     };
-    return data === undefined ? undefined : JSON.parse(JSON.stringify(data, redact));
+    return data === undefined ? undefined : parseJson(stringifyJson(redact(exactOf(data))));
   }
 }

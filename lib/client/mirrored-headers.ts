@@ -50,7 +50,7 @@ export class ToolHeaders {
     if (params?.cursor === undefined && page.nextCursor === undefined) this.#parameters.clear();
     const tools = page.tools.filter((tool) => !isObject(tool) || this.#learnTool(tool));
     if (typeof page.nextCursor !== 'string') this.known = true;
-    return { ...page, tools };
+    return tools.length === page.tools.length ? page : { ...page, tools };
   }
 
   addTo(headers: Record<string, string>, params: JsonObject | undefined): void {

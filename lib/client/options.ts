@@ -14,7 +14,13 @@ import type { TransportName } from './detect.ts';
 export type ServerEntry =
   | { command: string; args?: readonly string[]; env?: Record<string, string>; cwd?: string; type?: string }
   /** `type` names the transport to try first: `http` (or `streamable-http`), `sse` or `ws`. */
-  | { url: string; headers?: Record<string, string>; type?: string };
+  | {
+      url: string;
+      headers?: Record<string, string>;
+      /** Gives more headers. It is called on each connect and reconnect, and once more for a request that gets 401 or 403. */
+      headersHelper?: (signal?: AbortSignal) => Record<string, string> | Promise<Record<string, string>>;
+      type?: string;
+    };
 
 export type Target = string | URL | ServerEntry | (() => Transport);
 
@@ -94,9 +100,9 @@ export interface Warning {
   /**
    * `NOTIFICATIONS_MISSED`: there was a gap, so read again whatever you follow. `PEER_FAULT`: the server broke a rule
    * and was forgiven. `URL_FALLBACK`: another URL than the one given worked. `BACKGROUND_FAILURE`: something that nobody
-   * awaits went wrong, such as a reconnect or a listener.
+   * awaits went wrong, such as a reconnect or a listener. `NUMBER_ROUNDED`: a result held an integer that a `number` cannot.
    */
-  code: 'NOTIFICATIONS_MISSED' | 'PEER_FAULT' | 'URL_FALLBACK' | 'BACKGROUND_FAILURE';
+  code: 'NOTIFICATIONS_MISSED' | 'PEER_FAULT' | 'URL_FALLBACK' | 'BACKGROUND_FAILURE' | 'NUMBER_ROUNDED';
   message: string;
 }
 

@@ -32,7 +32,7 @@ export class ToolWatch implements Watcher {
 
   /** The caller listed the tools. While a refresh is under way, that one decides what has changed. */
   onListed(tools: Tool[]): void {
-    if (!this.#refreshing || this.#known === undefined) this.#known = JSON.stringify(tools);
+    if (!this.#refreshing || this.#known === undefined) this.#known = textOf(tools);
   }
 
   /** There is a listener now, which needs a list to compare with. */
@@ -54,7 +54,7 @@ export class ToolWatch implements Watcher {
       this.#due = undefined;
       try {
         const tools = await this.#list();
-        const text = JSON.stringify(tools);
+        const text = textOf(tools);
         const differs = this.#known !== undefined && text !== this.#known;
         this.#known = text;
         if (announced || differs) events.emit('toolsChanged', tools);
@@ -65,4 +65,16 @@ export class ToolWatch implements Watcher {
     }
     this.#refreshing = false;
   }
+}
+
+/** One tool that is nested too deeply to be written must not fail the list. */
+function textOf(tools: Tool[]): string {
+  const texts = tools.map((tool) => {
+    try {
+      return JSON.stringify(tool);
+    } catch {
+      return tool.name;
+    }
+  });
+  return texts.join('\n');
 }

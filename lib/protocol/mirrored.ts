@@ -2,6 +2,7 @@
  * Tool arguments that are repeated in `Mcp-Param-*` headers, so that a gateway can route without reading the body
  * (2026-07-28, Streamable HTTP, "Custom Headers from Tool Parameters").
  */
+import { ExactInteger } from '../jsonrpc/exact-json.ts';
 import { isObject } from '../jsonrpc/messages.ts';
 
 export interface MirroredParameter {
@@ -64,5 +65,6 @@ function parameter(
 /** The value to repeat. There is none, and so no header, when the argument is absent or null. */
 export function mirroredValue({ path }: MirroredParameter, args: unknown): string | number | boolean | undefined {
   const value = path.reduce((holder, name) => (isObject(holder) ? holder[name] : undefined), args);
+  if (value instanceof ExactInteger) return Number(value.digits);
   return typeof value === 'string' || typeof value === 'number' || typeof value === 'boolean' ? value : undefined;
 }

@@ -5,6 +5,7 @@
  * `isError`. What is wrong with the request or with the server is a JSON-RPC error.
  */
 import { INVALID_PARAMS, isRpcError, messageOf, RpcError } from '../jsonrpc/errors.ts';
+import { wasRounded } from '../jsonrpc/exact-json.ts';
 import { isObject, type JsonObject } from '../jsonrpc/messages.ts';
 import { mirroredParameters, type MirroredParameter } from '../protocol/mirrored.ts';
 import { optionalObjectParam } from '../protocol/params.ts';
@@ -26,6 +27,7 @@ export class Tool implements Entry {
   readonly #input: CompiledSchema | undefined;
   readonly #output: CompiledSchema | undefined;
   readonly #handler: Handler<never, ToolReturn>;
+  #reportedRounding = false;
 
   constructor(name: string, definition: ToolDefinition, handler: Handler<never, ToolReturn>) {
     const { inputSchema, outputSchema, scopes = [], ...described } = definition;
@@ -55,6 +57,14 @@ export class Tool implements Entry {
       const message = `Invalid arguments for ${this.#name}: ${checked.fault}`;
       if (context.revision.badArguments === 'result') return { content: [text(message)], isError: true };
       throw new RpcError(INVALID_PARAMS, message);
+    }
+
+    // Once for each tool, so that a caller cannot fill the log.
+    if (wasRounded(params.arguments) && !this.#reportedRounding) {
+      this.#reportedRounding = true;
+      const cause =
+        'was given an integer that a JavaScript number cannot hold, so it was rounded. Take such ids as strings.';
+      context.report(new RangeError(`The tool ${this.#name} ${cause}`));
     }
 
     let returned: unknown;

@@ -182,7 +182,7 @@ t.test('a key that the vendor refuses gets a safe name at any depth, and the ser
 
 t.test('a schema is cut off at the stated depth, and a tool that cannot be expressed is left out', async (t) => {
   const listed = [
-    `{"name":"deep","inputSchema":{"properties":{"a":${nested(1000)}}}}`,
+    `{"name":"deep","inputSchema":{"properties":{"a":${nested(20_000)}}}}`,
     '{"name":"list","inputSchema":{"type":"array"}}',
     JSON.stringify({ name: 'long', description: 'x'.repeat(2 ** 20) }),
     '{"name":"good","description":{"en":"odd"},"inputSchema":null}',
@@ -197,6 +197,15 @@ t.test('a schema is cut off at the stated depth, and a tool that cannot be expre
   );
   t.match(warnings, [/^s: .*s__deep .*32 levels/, /s__list is left out.*array/, /s__long is left out.*limit/]);
   t.equal(warnings.length, 3, 'each is given once');
+});
+
+t.test("a tool that is too deep for JSON.stringify costs no other in a modern server's cached list", async (t) => {
+  const listed = `[{"name":"deep","inputSchema":{},"outputSchema":${nested(20_000)}},{"name":"good","inputSchema":{}}]`;
+  const { tools } = await textToolset(t, { tools: listed, ttlMs: 60_000 });
+  t.strictSame(
+    tools.anthropic.definitions().map(({ name }) => name),
+    ['s__deep', 's__good'],
+  );
 });
 
 t.test("past the vendor's number of tools there is one warning, which names filter", async (t) => {

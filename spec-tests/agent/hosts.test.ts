@@ -176,6 +176,8 @@ t.test('a format that is not read is named as the cause', async (t) => {
   await t.rejects(load({ 'config.yaml': '- name: a' }), invalid(/is YAML/));
   await t.rejects(load({ config: '# Mine\nmcpServers:\n  a:\n    command: x' }), invalid(/is YAML/));
   await t.rejects(load({ 'config.txt': '[mcp_servers.a]\ncommand = "x"' }), invalid(/TOML.*\.toml/));
+  await t.rejects(load({ 'a.json': '```json\n{}\n```' }), invalid(/Markdown code fence/));
+  await t.rejects(load({ 'a.toml': 'a =\u00a01' }), invalid(/column 4: this is a no-break space/));
   await t.rejects(load({ config: '<servers/>' }), invalid(/is XML/));
 });
 

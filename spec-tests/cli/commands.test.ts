@@ -36,7 +36,7 @@ t.test('a wrong command line exits 2 and names the cause, but no value', async (
     [['call', 'x'], /argument is missing.\nUsage: mcpwire call/],
     [['tools', 'npx', '-y', 'server'], /no flag -y.*quotes/],
     [['tools', 'node', 'server.js'], /in quotes/],
-    [['call', 'x', 'y', '{"id": 12345678901234567890}'], /too large/],
+    [['call', 'x', 'y', '{"id": 1e999}'], /too large/],
     [['tools', 'x', '--jsno=hunter22'], /Did you mean "--json"/],
     [['tools', 'x', '--timeout', '--json'], /--timeout needs a value/],
     [['tools', 'x', '--timeout', '0'], /such as 500ms/],

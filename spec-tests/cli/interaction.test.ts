@@ -45,7 +45,11 @@ t.test('a word becomes the type that its schema wants', async (t) => {
   ];
   for (const [schema, word, value] of cases) t.strictSame(typed(schema, word), value, word);
   for (const word of ['', '1,5', '0x10', 'NaN']) t.throws(() => typed({ type: 'number' }, word), /must be a number/);
-  t.throws(() => typed({ type: 'integer' }, '12345678901234567890'), /too large/);
+  t.equal(typed({ type: 'integer' }, '+012345678901234567890.').digits, '12345678901234567890');
+  t.strictSame(
+    ['00', '-.5', '0.5', '0e3'].map((text) => typed({ type: 'number' }, text)),
+    [0, -0.5, 0.5, 0],
+  );
   t.throws(() => typed({ type: 'object' }, '{"id": 1e999}'), /too large/);
   t.strictSame(typed({ type: 'object' }, '{"a\\"": "12345678901234567890"}'), { 'a"': '12345678901234567890' });
   t.throws(() => typed({ type: 'array' }, '[1,'), /JSON list/);

@@ -23,6 +23,7 @@ const allMembers = new WeakMap<WrittenObject, WrittenMember[]>();
 const OTHER_FORMATS: { name?: RegExp; text: RegExp; cause: string }[] = [
   { name: /\.ya?ml$/i, text: /^(---|[\w-]+:)(\s|$)/, cause: 'is YAML, which is not read. Write its servers as JSON' },
   { name: /\.(xml|plist)$/i, text: /^</, cause: 'is XML, which is not read. Write its servers as JSON' },
+  { text: /^```/, cause: 'starts with a Markdown code fence. Remove the ``` lines' },
   { text: /^(\[[\w-]+[.\]]|[\w-]+ *=)/, cause: 'looks like TOML, which is read only from a .toml file' },
 ];
 
@@ -49,6 +50,10 @@ export function parseConfig(path: string, text: string): Written {
     return fromJson(parseJsonc(text, { mode: 'jsonc', allowTrailingCommas: true }).body, text);
   } catch (error) {
     if (error instanceof RangeError) throw configError(`${path} is nested too deeply to be a config file.`);
+    const { line, column } = error as ParseError;
+    if (text.split(/\r\n|\r|\n/)[line - 1]?.[column - 1] === '\u00a0') {
+      throw syntaxError(path, { line, column }, 'this is a no-break space; type a plain one');
+    }
     if (error instanceof TomlError) {
       throw syntaxError(path, error, error.message.split('\n')[0]!.replace(/^Invalid TOML document: /, ''));
     }

@@ -1,7 +1,9 @@
 /** `mcpwire call`: one tool call, with arguments as JSON or as `key=value` words that the tool's schema types. */
 import { text as readAll } from 'node:stream/consumers';
 import { addAbortSignal } from 'node:stream';
+import { isObject } from '../../agent/json.ts';
 import { didYouMean } from '../../agent/nearest.ts';
+import { readResult } from '../../agent/result.ts';
 import type { Progress } from '../../index.ts';
 import { defineCommand, EXIT, UsageError } from '../command.ts';
 import { withClient } from '../connection.ts';
@@ -9,7 +11,7 @@ import { printResult, describeUnlistedTool } from '../content.ts';
 import { quotingAdvice } from '../flags.ts';
 import { TARGET_FLAGS } from '../target.ts';
 import type { Terminal } from '../terminal.ts';
-import { asSchema, checkExact, propertiesOf, typedValue, type Schema } from '../values.ts';
+import { asSchema, checkFinite, parseKeepingDigits, propertiesOf, typedValue, type Schema } from '../values.ts';
 
 type Arguments = Record<string, unknown>;
 
@@ -47,7 +49,7 @@ export const command = defineCommand({
       terminal.status('');
       if (flags.json) terminal.out.json(result);
       else printResult(terminal.out, result);
-      if (!result.isError) return EXIT.ok;
+      if (!readResult(result).isError) return EXIT.ok;
       terminal.error(`The tool ${name} failed.`);
       return EXIT.failed;
     });
@@ -77,15 +79,15 @@ async function readArguments(operands: string[], signal: AbortSignal): Promise<A
 function parseJson(text: string): Arguments {
   let value: unknown;
   try {
-    value = JSON.parse(text);
+    value = parseKeepingDigits(text);
   } catch (error) {
     // The parser's message may quote the text, and the text may hold a credential.
     const place = /at position \d+/.exec((error as Error).message)?.[0];
     const advice = text.includes('"') ? '' : ' It has no double quotes; did the shell remove them? Try key=value.';
     throw new UsageError(`The arguments are not valid JSON${place ? ` ${place}` : ''}.${advice}`);
   }
-  checkExact('A number in the arguments', text);
-  if (typeof value === 'object' && value !== null && !Array.isArray(value)) return value as Arguments;
+  checkFinite('A number in the arguments', text);
+  if (isObject(value)) return value;
   throw new UsageError('The arguments must be a JSON object, such as {"a": 1}.');
 }
 

@@ -1,5 +1,6 @@
 /** `mcpwire tools`: the list, or all that is known of one tool. */
 import type { Tool } from '../../index.ts';
+import { exactOf, stringifyJson } from '../../jsonrpc/exact-json.ts';
 import { CommandError, defineCommand, EXIT } from '../command.ts';
 import { withClient } from '../connection.ts';
 import { printList, summaryOf, describeUnlistedTool } from '../content.ts';
@@ -36,7 +37,7 @@ export const command = defineCommand({
       const tool = tools.find((candidate) => candidate.name === name);
       if (!tool) throw new CommandError(EXIT.failed, describeUnlistedTool(name, tools));
       if (flags.json) terminal.out.json(tool);
-      else printTool(terminal.out, tool);
+      else printTool(terminal.out, exactOf(tool));
       return EXIT.ok;
     }),
 });
@@ -79,11 +80,11 @@ function printProperties(out: Output, title: string, root: Schema): void {
 }
 
 function notesOn(schema: Schema, forms: Schema[]): string {
-  const choices = choicesOf(forms).map((choice) => JSON.stringify(choice));
+  const choices = choicesOf(forms).map((choice) => stringifyJson(choice));
   const notes = [
     summaryOf(schema),
     choices.length > 0 && `(${choices.join(', ')})`,
-    schema.default !== undefined && `(default: ${JSON.stringify(schema.default)})`,
+    schema.default !== undefined && `(default: ${stringifyJson(schema.default)})`,
   ];
   return notes.filter(Boolean).join(' ');
 }

@@ -1,6 +1,7 @@
 /** `mcpwire watch`: notifications as they come, one a line, through reconnects, until it is interrupted. */
 import { LOG_LEVELS } from '../../protocol/types.ts';
 import type { Client } from '../../index.ts';
+import { exactOf, stringifyJson } from '../../jsonrpc/exact-json.ts';
 import { CommandError, defineCommand, EXIT } from '../command.ts';
 import { withClient } from '../connection.ts';
 import { exitCodeOf } from '../failure.ts';
@@ -34,7 +35,8 @@ export const command = defineCommand({
       flags['log-level'] === undefined ? undefined : parseChoice('--log-level', flags['log-level'], LOG_LEVELS);
 
     return withClient(invocation, async (client, { label }) => {
-      client.on('notification', ({ method, params }) => {
+      client.on('notification', (notification) => {
+        const [method, params] = [notification.method, exactOf(notification.params)];
         if (flags.json) terminal.out.json({ method, params }, 0);
         else terminal.out.table([row({ method, params })], ['dim', 'cyan']);
       });
@@ -79,9 +81,9 @@ function row({ method, params = {} }: Notification): Cell[] {
   if (method === 'notifications/message') {
     const { level, logger, data } = rest;
     const style = LEVEL_STYLES[LOG_LEVELS.findIndex((known) => known === level)] ?? 'plain';
-    const text = `${typeof logger === 'string' ? `${logger}: ` : ''}${typeof data === 'string' ? data : JSON.stringify(data)}`;
+    const text = `${typeof logger === 'string' ? `${logger}: ` : ''}${typeof data === 'string' ? data : stringifyJson(data)}`;
     return [time, { text: `log ${String(level)}`.padEnd(METHOD_WIDTH), style }, text];
   }
-  const details = typeof rest.uri === 'string' ? rest.uri : JSON.stringify(rest).replace(/^\{\}$/, '');
+  const details = typeof rest.uri === 'string' ? rest.uri : stringifyJson(rest).replace(/^\{\}$/, '');
   return [time, method.replace(/^notifications\//, '').padEnd(METHOD_WIDTH), details];
 }

@@ -7,6 +7,7 @@ import { encodeBase64, encodeUtf8 } from '../../wire/bytes.ts';
 import type { Secrets } from '../../wire/redaction.ts';
 import type { Authorizer } from './auth-provider.ts';
 import { CookieJar } from './cookies.ts';
+import type { HeadersHelper } from './headers-helper.ts';
 import type { Head, HttpRequest } from './send.ts';
 
 type Headers = Record<string, string>;
@@ -16,8 +17,9 @@ export type GivenHeaders = Headers | Iterable<readonly [string, string]>;
 
 export interface CredentialsOptions {
   url: URL;
-  /** A later one wins. */
+  /** A later one wins. The helper's headers win over all but the last, which are the caller's own. */
   headers: (GivenHeaders | undefined)[];
+  helper?: HeadersHelper | undefined;
   /** Asked before each request. */
   headersFunction: (() => GivenHeaders | Promise<GivenHeaders>) | undefined;
   /** A bearer token, or what obtains one. */
@@ -30,22 +32,27 @@ const HEADER_VALUE = /^[\t\x20-\x7e\x80-\xff]*$/;
 
 export class Credentials {
   readonly authorizer: Authorizer | undefined;
+  readonly helper: HeadersHelper | undefined;
   readonly #fixed: Headers;
+  readonly #callersOwn: Headers;
   readonly #headersFunction: CredentialsOptions['headersFunction'];
   readonly #secrets: Secrets;
   readonly #cookies = new CookieJar();
 
-  constructor({ url, headers, headersFunction, auth, secrets }: CredentialsOptions) {
+  constructor({ url, headers, helper, headersFunction, auth, secrets }: CredentialsOptions) {
     this.authorizer = typeof auth === 'object' ? auth : undefined;
     this.#headersFunction = headersFunction;
     this.#secrets = secrets;
-    this.#fixed = this.#check(basicAuthorization(url), ...headers, typeof auth === 'string' ? bearer(auth) : {});
+    this.helper = helper;
+    this.#callersOwn = this.#check(headers.at(-1), typeof auth === 'string' ? bearer(auth) : {});
+    this.#fixed = this.#check(basicAuthorization(url), ...headers.slice(0, -1), this.#callersOwn);
   }
 
   /** The headers for one request. A promise only if the headers function or the authorizer has to be asked. */
-  headersFor(request: HttpRequest, token: string | undefined): Headers | Promise<Headers> {
-    if (token === undefined && !this.#headersFunction) return this.#withCookies(this.#fixed, request.url);
-    return this.#askForHeaders(request, token);
+  headersFor(request: HttpRequest, token: string | undefined, fromHelper?: Headers): Headers | Promise<Headers> {
+    const fixed = fromHelper ? { ...this.#fixed, ...this.#check(fromHelper), ...this.#callersOwn } : this.#fixed;
+    if (token === undefined && !this.#headersFunction) return this.#withCookies(fixed, request.url);
+    return this.#askForHeaders(request, token, fixed);
   }
 
   /** Takes the head of each response, for its cookies and for the authorizer. */
@@ -59,14 +66,14 @@ export class Credentials {
     }
   }
 
-  async #askForHeaders({ method, url }: HttpRequest, token: string | undefined): Promise<Headers> {
+  async #askForHeaders({ method, url }: HttpRequest, token: string | undefined, fixed: Headers): Promise<Headers> {
     let asked: Headers;
     try {
       asked = toObject(await this.#headersFunction?.());
     } catch (cause) {
       throw new McpwireError('CALLBACK_FAILED', `The headers function failed: ${messageOf(cause)}`, { cause });
     }
-    const headers = { ...this.#fixed, ...this.#check(asked, token === undefined ? {} : bearer(token)) };
+    const headers = { ...fixed, ...this.#check(asked, token === undefined ? {} : bearer(token)) };
     // A proof is made for one request and holds no secret, so it is not remembered as one.
     if (token !== undefined) Object.assign(headers, await this.authorizer?.headers?.({ method, url, token }));
     return this.#withCookies(headers, url);

@@ -65,6 +65,7 @@ export class HttpClient {
     this.sender = sender;
     this.credentials = credentials;
     this.owner = owner;
+    credentials.helper?.onOpen(owner.handshakeRenewals);
   }
 
   /** A notification or a response does no harm by arriving twice, so `post` is run again if it was lost on the way. */
@@ -105,6 +106,8 @@ export class HttpExchange implements Receiver {
   #movedTemporarily = false;
   #renewals: { count: number } | undefined;
   #token: string | undefined;
+  #helperRun: Promise<Record<string, string>> | undefined;
+  #reranHelper = false;
 
   /** Undefined while no request that may run is on the wire. */
   #sending: Sending | undefined;
@@ -195,10 +198,12 @@ export class HttpExchange implements Receiver {
     if (after) await after;
     if (this.#aborted) return;
 
+    this.#helperRun = credentials.helper?.run();
+    const fromHelper = this.#helperRun && (await owner.whileAuthorizing(this.#helperRun, requestId));
     const token = credentials.authorizer?.token();
     this.#token = typeof token === 'object' ? await owner.whileAuthorizing(Promise.resolve(token), requestId) : token;
     const request = { method, url: this.#url, headers: this.#request.headers, body };
-    const added = credentials.headersFor(request, this.#token);
+    const added = credentials.headersFor(request, this.#token, fromHelper);
     request.headers = Object.assign({}, added instanceof Promise ? await added : added, request.headers);
     if (this.#aborted) return;
 
@@ -213,7 +218,7 @@ export class HttpExchange implements Receiver {
   async #onRefusal(response: HttpResponse): Promise<void> {
     if (isChallenge(response)) {
       this.#sending = this.#head = undefined;
-      return (await this.#renewToken(response)) ? this.#send() : this.#resolve(response);
+      return this.#rerunHelper() || (await this.#renewToken(response)) ? this.#send() : this.#resolve(response);
     }
     const location = this.#redirects++ < MAX_REDIRECTS ? redirectToFollow(response) : undefined;
     if (!location) {
@@ -226,6 +231,13 @@ export class HttpExchange implements Receiver {
     this.#sending = this.#head = undefined;
     this.#url = location;
     return this.#send();
+  }
+
+  /** Whether the request gets its one more try, with new headers from the helper. */
+  #rerunHelper(): boolean {
+    if (!this.#helperRun || this.#reranHelper) return false;
+    this.#client.credentials.helper!.discard(this.#helperRun);
+    return (this.#reranHelper = true);
   }
 
   async #renewToken({ status, headers }: HttpResponse): Promise<boolean> {

@@ -1,0 +1,59 @@
+// A list that has outlived its ttlMs is read again (2026-07-28, Server utilities, "Caching").
+import { setTimeout as sleep } from 'node:timers/promises';
+import t from 'tap';
+import { textToolset } from '../../fixtures/agent/text-server.js';
+import { until } from '../../fixtures/scripted/index.js';
+
+const listOf = (...names) => names.map((name) => ({ name, inputSchema: { type: 'object' } }));
+const namesOf = (tools) => tools.map(({ originalName }) => originalName);
+
+t.test('a call reads a stale list again, once for all that wait', async (t) => {
+  const { server, tools } = await textToolset(t, { ttlMs: 50 });
+  await sleep(60);
+  Object.assign(server, { tools: listOf('new'), lists: 0 });
+  const calls = [tools.call('s__new'), tools.call('s__new')];
+  await t.rejects(tools.call('s__go'), { code: 'UNKNOWN_TOOL' });
+  await Promise.all(calls);
+  t.strictSame([server.lists, server.calls.length], [1, 2]);
+});
+
+t.test('asking for the definitions starts the read', async (t) => {
+  const { server, tools } = await textToolset(t, { ttlMs: 50 });
+  server.tools = listOf('new');
+  await t.resolves(until(() => tools.anthropic.definitions()[0].name === 's__new'));
+});
+
+t.test('a fresh list is not read again, and one that nobody uses is not polled', async (t) => {
+  const fresh = await textToolset(t, { ttlMs: 600_000 });
+  const unused = await textToolset(t, { ttlMs: 1 });
+  const legacy = await textToolset(t);
+  await sleep(100);
+  const before = [fresh, unused, legacy].map(({ server }) => server.lists);
+  for (const { tools } of [fresh, legacy]) await t.rejects(tools.call('s__new'), { code: 'UNKNOWN_TOOL' });
+  await sleep(1400);
+  t.strictSame(
+    [fresh, unused, legacy].map(({ server }) => server.lists),
+    before,
+  );
+});
+
+t.test('a listener hears of a change that the server does not announce', async (t) => {
+  const { server, tools } = await textToolset(t, { ttlMs: 50 });
+  server.tools = listOf('new');
+  t.strictSame(namesOf(await new Promise((resolve) => tools.on('toolsChanged', resolve))), ['new']);
+});
+
+t.test('a list whose ttlMs is 0 is read again for an unknown name, also one with a digest', async (t) => {
+  const other = await textToolset(t, { tools: listOf('a.b') });
+  const { server, tools } = await textToolset(t, { ttlMs: 0 });
+  server.tools = listOf('a.b');
+  await t.resolves(tools.call(other.tools.list()[0].name));
+});
+
+t.test('a list that cannot be read again stays, with a warning', async (t) => {
+  const { server, tools, warnings } = await textToolset(t, { ttlMs: 50 });
+  await sleep(60);
+  server.refuses = (_, method) => method === 'tools/list' && 400;
+  await t.resolves(tools.call('s__go'));
+  t.match(warnings, [/^s: .*400/]);
+});
