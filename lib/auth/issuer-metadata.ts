@@ -6,19 +6,20 @@
  *   GET /.well-known/openid-configuration/tenant
  *   GET /tenant/.well-known/openid-configuration
  *
- * A document counts only if its `issuer` is the very string that led to it.
+ * A document counts only if its `issuer` is exactly the string from which its URL was made (RFC 8414, 3.3).
  */
 import type { AuthorizationServer } from 'oauth4webapi';
-import { isOutOfOrder, unauthorized, unavailable } from './failure.ts';
+import { SUBJECT_TO_CORS } from '#platform/auth';
+import { isTransient, isTransientStatus, unauthorized, unavailable } from './errors.ts';
 import { getDocument, type Network } from './network.ts';
-import type { JsonObject } from './stored-json.ts';
-import { endpointOf, quoteUrl, trustedUrl } from './urls.ts';
+import type { JsonObject } from './json.ts';
+import { endpointOf, quoteUrl, sameButForSlash, trustedUrl } from './urls.ts';
 
-/** A look through well-known URLs, which remembers what each one said so that a failure can list them. */
-export class Search {
+/** Tries well-known URLs, and remembers each response so that an error can list them. */
+export class MetadataSearch {
   readonly #network: Network;
   readonly #tried: string[] = [];
-  #outOfOrder: number | undefined;
+  #transientFailure: { status?: number } | undefined;
 
   constructor(network: Network) {
     this.#network = network;
@@ -26,9 +27,18 @@ export class Search {
 
   /** The JSON object at `url`, if there is one and it has the field that marks its kind. */
   async get(url: URL, field: string, headers?: Record<string, string>): Promise<JsonObject | undefined> {
-    const { status, json } = await getDocument(url, this.#network, headers);
+    const response = await getDocument(url, this.#network, headers).catch((error: unknown) => {
+      // A 404 seldom has CORS headers, so in a page it looks like a network failure. The next URL may still work.
+      if (!SUBJECT_TO_CORS || !isTransient(error)) throw error;
+    });
+    if (!response) {
+      this.#transientFailure ??= {};
+      this.note(url, 'failed, or does not allow this page to read it (CORS)');
+      return undefined;
+    }
+    const { status, json } = response;
     if (status === 200 && json && field in json) return json;
-    if (isOutOfOrder(status)) this.#outOfOrder = status;
+    if (isTransientStatus(status)) this.#transientFailure = { status };
     this.note(url, status !== 200 ? `answered ${status}` : json ? `has no "${field}"` : 'is not a JSON object');
     return undefined;
   }
@@ -37,22 +47,24 @@ export class Search {
     this.#tried.push(`  GET ${endpointOf(url)} ${finding}`);
   }
 
-  /** A server that was out of order has not said that its document does not exist. */
+  /** After a transient failure, we do not know whether the document exists. */
   get inconclusive(): boolean {
-    return this.#outOfOrder !== undefined;
+    return this.#transientFailure !== undefined;
   }
 
   failure(problem: string, remedy: string): Error {
     const text = [`${problem}:`, ...this.#tried].join('\n');
-    if (this.inconclusive) return unavailable(`${text}\nTry again later.`, this.#outOfOrder);
+    if (this.inconclusive) return unavailable(`${text}\nTry again later.`, this.#transientFailure?.status);
     return unauthorized(`${text}\n${remedy}`);
   }
 }
 
+/** `acceptsSlash` is asked about a document whose `issuer` differs from the one sought by a trailing slash alone. */
 export async function findIssuerMetadata(
   issuer: string,
-  search: Search,
+  search: MetadataSearch,
   namedBy: string,
+  acceptsSlash?: (found: string) => boolean,
 ): Promise<AuthorizationServer | undefined> {
   const { origin, pathname } = trustedUrl(issuer, 'authorization server', namedBy);
   const path = pathname.replace(/\/$/, '');
@@ -63,8 +75,14 @@ export async function findIssuerMetadata(
   ]);
   for (const location of locations) {
     const metadata = await search.get(new URL(location), 'issuer');
-    if (metadata?.issuer === issuer) return metadata as AuthorizationServer;
-    if (metadata) search.note(new URL(location), `describes another issuer, "${quoteUrl(metadata.issuer)}"`);
+    if (!metadata) continue;
+    const found = metadata.issuer;
+    const differsBySlash = typeof found === 'string' && found !== issuer && sameButForSlash(found, issuer);
+    if (found === issuer || (differsBySlash && acceptsSlash?.(found))) return metadata as AuthorizationServer;
+    const hint = differsBySlash
+      ? '. Only a trailing slash differs: to accept it, give that as the issuer option (--issuer)'
+      : '';
+    search.note(new URL(location), `describes another issuer, "${quoteUrl(found)}"${hint}`);
   }
   return undefined;
 }

@@ -2,23 +2,23 @@
  * OAuth's own requests, by the same proxy and TLS settings as the connection that they serve. They carry none of its
  * headers, and are bounded in time and size. They are rare, so each has a socket of its own and leaves none open.
  */
+import { createSender, DEFAULT_HEADERS } from '#platform/client';
 import { McpwireError } from '../jsonrpc/errors.ts';
-import { createAgent, describeNetworkError, send } from '../platform/node-http.ts';
-import type { Head, TlsOptions } from '../transports/http/send.ts';
-import { MCPWIRE } from '../version.ts';
+import type { Head, HttpRequest, TlsOptions } from '../transports/http/send.ts';
+import { ByteCollector, decodeUtf8 } from '../wire/bytes.ts';
 import { firstValue } from '../wire/header-values.ts';
-import { unavailable } from './failure.ts';
-import { parseObject, type JsonObject } from './stored-json.ts';
+import { unavailable } from './errors.ts';
+import { parseObject, type JsonObject } from './json.ts';
 import { endpointOf, trustedUrl } from './urls.ts';
 
 export interface Network {
-  /** On whose word the URLs are followed: the MCP endpoint or, for a verifier, the issuer. */
+  /** The server whose documents name the other URLs: the MCP endpoint or, for a verifier, the issuer. */
   readonly endpoint: string;
   readonly tls?: TlsOptions;
   readonly signal?: AbortSignal;
 }
 
-export interface Answer extends Head {
+export interface JsonResponse extends Head {
   /** The body, if it is a JSON object, whatever its media type says. */
   readonly json: JsonObject | undefined;
 }
@@ -26,65 +26,62 @@ export interface Answer extends Head {
 const TIMEOUT_MS = 30_000;
 const MAX_BYTES = 1 << 20;
 const MAX_REDIRECTS = 3;
-const HEADERS = { accept: 'application/json', 'user-agent': `${MCPWIRE.name}/${MCPWIRE.version}` };
 
-/** A public document may have moved, to wherever it could have been named. */
+/** Follows redirects, to any URL that the server could have named directly. */
 export async function getDocument(
   url: URL,
   network: Network,
   headers: Record<string, string> = {},
   redirects = 0,
-): Promise<Answer> {
-  const answer = await exchange('GET', url, network, headers);
-  const location = firstValue(answer.headers.location);
-  const moved = answer.status >= 300 && answer.status < 400 && location !== undefined;
-  if (!moved || redirects === MAX_REDIRECTS) return answer;
+): Promise<JsonResponse> {
+  const response = await exchange({ method: 'GET', url, headers }, network);
+  const location = firstValue(response.headers.location);
+  const moved = response.status >= 300 && response.status < 400 && location !== undefined;
+  if (!moved || redirects === MAX_REDIRECTS) return response;
   const next = trustedUrl(URL.parse(location, url.href)?.href, 'redirected metadata', network.endpoint);
   return getDocument(next, network, headers, redirects + 1);
 }
 
 /** Follows no redirect, because the request holds credentials. */
-export function post(url: URL, network: Network, headers: Record<string, string>, body: string): Promise<Answer> {
-  return exchange('POST', url, network, headers, body);
+export function post(url: URL, network: Network, headers: Record<string, string>, body: string): Promise<JsonResponse> {
+  return exchange({ method: 'POST', url, headers, body }, network);
 }
 
-async function exchange(
-  method: string,
-  url: URL,
-  { tls, signal }: Network,
-  headers: Record<string, string>,
-  body?: string,
-): Promise<Answer> {
-  const agent = await createAgent(url, tls);
-  const over = new AbortController();
-  let timer: NodeJS.Timeout | undefined;
+async function exchange(request: HttpRequest, { tls, signal }: Network): Promise<JsonResponse> {
+  const name = `${request.method} ${endpointOf(request.url)}`;
+  const sender = await createSender(request.url, tls);
+  let timer: ReturnType<typeof setTimeout> | undefined;
+  let abort = (): void => {};
   try {
     signal?.throwIfAborted();
     return await new Promise((resolve, reject) => {
-      const name = `${method} ${endpointOf(url)}`;
       const fail = (cause: string): void => reject(unavailable(`Authorization needs ${name}, which ${cause}.`));
-      const chunks: Uint8Array[] = [];
-      let head: Head;
-      let size = 0;
-
       timer = setTimeout(() => fail(`gave no answer in ${TIMEOUT_MS / 1000} s`), TIMEOUT_MS);
-      signal?.addEventListener('abort', () => reject(signal.reason), { signal: over.signal });
-      const request = { method, url, headers: { ...headers, ...HEADERS }, body };
-      const sending = send(agent, request, {
-        onHead: (received) => (head = received),
-        onData(chunk) {
-          size += chunk.length;
-          if (size <= MAX_BYTES) return void chunks.push(chunk);
-          sending.abort();
-          reject(new McpwireError('LIMIT_EXCEEDED', `${name} answered with more than the 1 MiB that OAuth may take.`));
+      abort = () => reject(signal?.reason);
+      signal?.addEventListener('abort', abort);
+
+      const headers = { ...request.headers, ...DEFAULT_HEADERS, accept: 'application/json' };
+      const body = new ByteCollector();
+      let head: Head;
+      const sending = sender.send(
+        { ...request, headers },
+        {
+          onHead: (received) => (head = received),
+          onData(chunk) {
+            if (body.length + chunk.length <= MAX_BYTES) return body.add(chunk);
+            sending.abort();
+            reject(
+              new McpwireError('LIMIT_EXCEEDED', `${name} answered with more than the 1 MiB that OAuth may take.`),
+            );
+          },
+          onEnd: () => resolve({ ...head, json: parseObject(decodeUtf8(body.take())) }),
+          onError: (error) => fail(`failed: ${error.message}`),
         },
-        onEnd: () => resolve({ ...head, json: parseObject(new TextDecoder().decode(Buffer.concat(chunks))) }),
-        onError: (error) => fail(`failed: ${describeNetworkError(error)}`),
-      });
+      );
     });
   } finally {
     clearTimeout(timer);
-    over.abort();
-    await agent.destroy();
+    signal?.removeEventListener('abort', abort);
+    await sender.close();
   }
 }

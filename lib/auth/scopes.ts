@@ -1,6 +1,6 @@
 /** Scopes: a set of words, written with spaces between them (RFC 6749, 3.3). */
 import { McpwireError } from '../jsonrpc/errors.ts';
-import { isStrings } from './stored-json.ts';
+import { isStrings } from './json.ts';
 
 const SCOPE = /^[\x21\x23-\x5b\x5d-\x7e]+$/;
 

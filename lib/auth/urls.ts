@@ -1,8 +1,11 @@
 /** The rules on URLs: which resource a server may claim to be, and where a URL that a server named may lead. */
 import { isLoopback } from '../transports/http/send.ts';
-import { quote, unauthorized } from './failure.ts';
+import { quote, unauthorized } from './errors.ts';
 
-/** A URL without its query, fragment and user, any of which may be a secret. A WebSocket's is that of its upgrade. */
+/**
+ * A URL without its query, fragment and user, any of which may be a secret. For a WebSocket, the URL of its upgrade
+ * request.
+ */
 export function endpointOf(url: URL): string {
   return `${url.protocol.replace(/^ws/, 'http')}//${url.host}${url.pathname === '/' ? '' : url.pathname}`;
 }
@@ -19,16 +22,23 @@ export function covers(resource: string, endpoint: string): boolean {
   return asFolder(endpoint).startsWith(asFolder(resource));
 }
 
-/** Plain HTTP is for loopback, and only a server on loopback may send us there. */
+export function sameButForSlash(a: string, b: string): boolean {
+  return a === b || a === `${b}/` || `${a}/` === b;
+}
+
+export function isSecureUrl(url: URL): boolean {
+  return url.protocol === 'https:' || (url.protocol === 'http:' && isLoopback(url));
+}
+
+/** Checks a URL that a server named. Plain HTTP is for loopback, and only a server on loopback may send us there. */
 export function trustedUrl(text: unknown, what: string, namedBy: string): URL {
   if (typeof text !== 'string' || !URL.canParse(text)) {
-    throw unauthorized(`The ${what} for ${namedBy} is missing or is not a URL. The server's operator must mend that.`);
+    throw unauthorized(`The ${what} for ${namedBy} is missing or is not a URL. The server's operator must fix that.`);
   }
   const url = new URL(text);
-  const local = url.protocol === 'http:' && isLoopback(url) && isLoopback(new URL(namedBy));
-  if (url.protocol === 'https:' || local) return url;
+  if (url.protocol === 'https:' || (isSecureUrl(url) && isLoopback(new URL(namedBy)))) return url;
   throw unauthorized(
     `The ${what} for ${namedBy} is ${quoteUrl(text)}, which was not used: it must be HTTPS, or HTTP on loopback ` +
-      `when the server is on loopback too. The server's operator must mend that.`,
+      `when the server is on loopback too. The server's operator must fix that.`,
   );
 }

@@ -1,7 +1,7 @@
 /** The token that `mcpwire login` saved, for every other command. None of them opens a browser. */
-import { codeGrant } from '../auth/client/oauth.ts';
-import { providerFor } from '../auth/client/session.ts';
-import { fileTokenStore } from '../auth/stores/token-file.ts';
+import { personGrant } from '../auth/client/oauth.ts';
+import { providerFor } from '../auth/client/authorizer.ts';
+import { fileTokenStore } from '../platform/node-auth/token-file.ts';
 import type { AuthProvider } from '../transports/http/auth-provider.ts';
 
 /** `typed` is the target as the user gave it: a URL, or a server's name in `configFile`. */
@@ -10,7 +10,7 @@ export function savedLogin(typed: string, configFile?: string): AuthProvider {
     const run = `Run: ${loginCommand(typed, configFile, missing ?? [])}`;
     return missing ? run : `${run}\nA server without OAuth takes its token as -H 'Authorization: Bearer TOKEN'.`;
   }
-  return providerFor({ ...codeGrant({ store: fileTokenStore() }), authorize: { advice } });
+  return providerFor({ ...personGrant({ store: fileTokenStore() }), authorize: { advice } });
 }
 
 /** The user will paste this into a shell, and the scopes in it came from a server. */

@@ -157,13 +157,17 @@ t.test('a read that hangs confirms no token, for a request that comes more than 
   const store = memoryAgentStore();
   let release;
   const held = new Promise((resolve) => (release = resolve));
-  const get = (name) => store.get(name).then((record) => held.then(() => record));
+  let begin;
+  const begun = new Promise((resolve) => (begin = resolve));
+  const get = (name) => store.get(name).then((record) => (begin(), held.then(() => record)));
   const agents = open(t, { ...store, get, watch: () => () => {} });
   const token = await agents.issue('ann');
   const early = agents.verify(token);
+  await begun;
   await store.remove('ann');
   advance(1000);
   const late = agents.verify(token);
+  await new Promise(setImmediate);
   release();
   t.equal((await early).id, 'ann');
   await t.rejects(late, { code: 'UNAUTHORIZED' });
@@ -193,6 +197,16 @@ t.test('when a store has lost thousands of agents, all their streams end in one 
   await Promise.race(principals.map(({ revoked }) => aborted(revoked)));
   await new Promise(setImmediate);
   t.equal(principals.filter(({ revoked }) => !revoked.aborted).length, 0);
+});
+
+t.test('a store whose watch rejects, or fails to stop, does not crash the process', async (t) => {
+  const failing = () => Promise.reject(new Error('down'));
+  for (const watch of [failing, () => failing]) {
+    const agents = agentTokens({ store: { ...memoryAgentStore(), watch } });
+    t.equal((await agents.verify(await agents.issue('ann'))).id, 'ann');
+    agents.close();
+    await new Promise(setImmediate);
+  }
 });
 
 t.test('a revocation that overtakes the first read of an agent is not lost', async (t) => {

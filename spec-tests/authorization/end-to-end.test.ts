@@ -134,6 +134,23 @@ t.test('an expired, forged or wrong-audience JWT is refused with the cause and t
   }
 });
 
+t.test("a JWT's audience may have its scheme and host in any case, and nothing else", async (t) => {
+  const key = keyPair(undefined);
+  const verify = jwtVerifier({ issuer: 'urn:issuer', jwks: { keys: [key.jwk] } });
+  const exp = Math.floor(Date.now() / 1000) + 600;
+  const check = async (aud, resource) =>
+    verify(await key.sign({ iss: 'urn:issuer', sub: 'ada', aud, exp }), { resource });
+  const resource = 'https://kiosk.example:8443/Team/mcp';
+  for (const aud of ['HTTPS://Kiosk.EXAMPLE:8443/Team/mcp', ['other', 'https://KIOSK.example:8443/Team/mcp']]) {
+    t.equal((await check(aud, resource)).id, 'ada');
+  }
+  t.equal((await check('https://kiosk.example', 'HTTPS://Kiosk.example')).id, 'ada');
+  for (const aud of [resource.toLowerCase(), resource.replace('k', '\u212a'), `${resource}/`, 7, [[resource]]]) {
+    await t.rejects(check(aud, resource), { code: 'UNAUTHORIZED', message: /another audience/ }, JSON.stringify(aud));
+  }
+  await t.rejects(check('urn:Notes', 'urn:notes'), { message: /another audience/ });
+});
+
 t.test('a JWT gives its subject, scopes and expiry, for its own audience alone and only until then', async (t) => {
   const [key, other] = [keyPair(undefined), keyPair(undefined)];
   const [issuer, resource] = ['urn:issuer', 'urn:resource'];

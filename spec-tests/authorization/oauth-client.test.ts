@@ -2,49 +2,19 @@ import { execFile } from 'node:child_process';
 import { generateKeyPairSync } from 'node:crypto';
 import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { inspect, promisify } from 'node:util';
+import { promisify } from 'node:util';
 import { jwtVerify } from 'jose';
 import { connect } from 'mcpwire';
-import { clientCredentials, fileTokenStore, logout, memoryTokenStore, oauth } from 'mcpwire/auth';
+import { clientCredentials, fileTokenStore, logout, oauth } from 'mcpwire/auth';
 import t from 'tap';
-import { parseBearer } from '../../dist/auth/client/challenge.js';
+import { parseChallenge } from '../../dist/auth/client/challenge.js';
 import { covers, trustedUrl } from '../../dist/auth/urls.js';
 import { proxyTo, selfSigned, withoutOpenssl } from '../../fixtures/scripted/company.js';
 import { consent, serve, startIssuer, startResource } from '../../fixtures/authorization/issuer.js';
+import { advance, world } from '../../fixtures/authorization/world.js';
 
 const ISSUER_METADATA = '/.well-known/oauth-authorization-server';
 const RESOURCE_METADATA = '/.well-known/oauth-protected-resource/mcp';
-
-/** An issuer, a server that trusts it, and ways to connect that share one store. */
-async function world(t, issuerOptions = {}, store = memoryTokenStore()) {
-  const issuer = await startIssuer(t, issuerOptions);
-  const site = await startResource(t, issuer);
-  const auth = (options) => oauth({ store, onAuthorize: consent, ...options });
-  async function open(options = {}, more = {}) {
-    const mcp = await connect(site.url, { auth: auth(options), ...more });
-    t.teardown(() => mcp.close());
-    return mcp;
-  }
-  /** Expects a failure that says `message`, and that holds none of the issuer's secrets however it is printed. */
-  async function fails(promise, message, code = 'UNAUTHORIZED') {
-    const error = await promise.then(
-      () => new Error('It succeeded.'),
-      (error) => error,
-    );
-    t.match(error, { code, message }, String(message));
-    t.strictSame(
-      issuer.secrets.filter((secret) => inspect(error, { depth: 9 }).includes(secret)),
-      [],
-      'no secret shows',
-    );
-  }
-  return { issuer, site, store, auth, open, fails };
-}
-
-const advance = (t, ms) => {
-  const { now } = Date;
-  t.capture(Date, 'now', () => now() + ms);
-};
 
 t.test('a 401 leads to registration, a login with PKCE, state and resource, and the request again', async (t) => {
   const { issuer, site, open } = await world(t);
@@ -576,6 +546,7 @@ t.test('client credentials sign with a private key of any usual kind', async (t)
     [rsa, { privateKey: rsa.privateKey, algorithm: 'PS512' }, 'PS512'],
     [ec, { privateKey: Buffer.from(ec.privateKey.export({ type: 'sec1', format: 'pem' })) }, 'ES384'],
     [ed, { privateKey: ed.privateKey }, 'Ed25519'],
+    [ed, { privateKey: ed.privateKey, algorithm: 'EdDSA' }, 'EdDSA'],
   ];
   for (const [{ publicKey }, options, alg] of cases) {
     await (await connect(site.url, { auth: clientCredentials({ clientId: 'agent', keyId: 'k', ...options }) })).close();
@@ -618,6 +589,8 @@ t.test('unfit options are refused at once', async (t) => {
   t.throws(() => oauth({ clientMetadataUrl: 'https://app.example' }), /have a path/);
   t.throws(() => oauth({ redirectUri: 'http://app.example/back' }), /must be HTTPS/);
   t.throws(() => oauth({ scopes: 'read write' }), /array of words/);
+  t.throws(() => oauth({ authorizeParams: { state: '' } }), /"state" cannot be changed/);
+  t.throws(() => oauth({ authorizeParams: { max_age: 0 } }), /must be a string/);
   t.throws(() => clientCredentials({ clientId: 'a' }), /clientSecret or a privateKey/);
   t.throws(() => clientCredentials({ clientSecret: 'x' }), /needs a clientId/);
 });
@@ -629,7 +602,8 @@ t.test('the Bearer challenge is read among others, however it is written', async
     'Basic realm="x, Bearer scope=\\"no\\"", bearer ERROR = invalid_token,scope="a:b  c" resource_metadata=https://a.example/m?x=1',
     'Negotiate abc==, DPoP scope="no", Bearer error="invalid\\_token", scope="a:b c", resource_metadata="https://a.example/m?x=1", DPoP error="no"',
   ]) {
-    t.strictSame(parseBearer(header), { ...expected, description: undefined });
+    t.hasStrict(parseChallenge(header), { ...expected, description: undefined });
   }
-  for (const header of [undefined, 'Bearer', 'Basic scope="no"', '"=,']) t.strictSame(parseBearer(header).scopes, []);
+  for (const header of [undefined, 'Bearer', 'Basic scope="no"', '"=,'])
+    t.strictSame(parseChallenge(header).scopes, []);
 });

@@ -2,9 +2,11 @@ import { spawn } from 'node:child_process';
 import { existsSync, readFileSync, writeFileSync } from 'node:fs';
 import { delimiter, join } from 'node:path';
 import { createInterface } from 'node:readline';
+import { createRemoteJWKSet, jwtVerify } from 'jose';
 import { connect } from 'mcpwire';
-import { clientCredentials, jwtVerifier } from 'mcpwire/auth';
+import { clientCredentials, jwtVerifier, logout, memoryTokenStore, oauth } from 'mcpwire/auth';
 import t from 'tap';
+import { startDpopGuarded } from '../../fixtures/authorization/dpop.js';
 import { startGuarded } from '../../fixtures/authorization/guarded.js';
 import { serve } from '../../fixtures/authorization/issuer.js';
 import { run, start } from '../../fixtures/cli/run.js';
@@ -103,3 +105,83 @@ t.test('client credentials from oidc-provider reach our server on every network 
   const auth = clientCredentials({ ...client, clientSecret: 'another' });
   await t.rejects(connect(url, { auth }), { code: 'UNAUTHORIZED', message: /invalid_client.*Check its id and secret/ });
 });
+
+const KEYS = createRemoteJWKSet(new URL(`${issuer}/jwks`));
+const bound = await startDpopGuarded(t, issuer, async (token) => {
+  const { payload } = await jwtVerify(token, KEYS, { issuer });
+  return { id: payload.sub, thumbprint: payload.cnf?.jkt };
+});
+
+t.test('DPoP with nonces works against oidc-provider, for an agent on every network transport', async (t) => {
+  const client = { clientId: 'night-agent_1', clientSecret: 'a secret: with +odd~ characters', issuer };
+  for (const { url, ...way } of bound.ways) {
+    const mcp = await connect(url, { ...way, auth: clientCredentials(client) });
+    t.equal((await mcp.callTool('whoami')).content[0].text, 'night-agent_1', way.transport);
+    await mcp.close();
+  }
+  t.strictSame(bound.faults, []);
+});
+
+t.test(
+  'a DPoP login at oidc-provider is saved with its key, and other processes refresh it',
+  withBrowser,
+  async (t) => {
+    const env = { MCPWIRE_TOKEN_FILE: join(t.testdir(), 'tokens.json') };
+    const saved = () => JSON.parse(readFileSync(env.MCPWIRE_TOKEN_FILE, 'utf8')).logins[0];
+    const { child, ended, until } = start(['login', bound.url, '--no-browser', '--scope', 'notes:read'], env);
+    let printed = '';
+    child.stderr.on('data', (text) => (printed += text));
+    await until('S256', 'stderr');
+    await press('Allow', /^http\S+$/m.exec(printed)[0]);
+    t.hasStrict(await ended, { code: 0 });
+
+    const before = saved();
+    t.hasStrict(before, { dpopKey: { alg: 'ES256' }, tokens: { type: 'DPoP' } });
+    const expired = { ...before, tokens: { ...before.tokens, access: 'no-longer-valid' } };
+    writeFileSync(env.MCPWIRE_TOKEN_FILE, JSON.stringify({ version: 1, logins: [expired] }));
+    t.hasStrict(await run(['call', bound.url, 'whoami'], { env }), { code: 0, stdout: 'ada\n' });
+    t.ok(saved().tokens.issuedAt > before.tokens.issuedAt);
+    t.strictSame([saved().dpopKey, bound.faults], [before.dpopKey, []]);
+
+    await t.rejects(async () => jwtVerifier({ issuer })(saved().tokens.access, { resource: bound.resource }), {
+      code: 'UNAUTHORIZED',
+      message: /bound to a key, so it is not a bearer token/,
+    });
+    t.match(await run(['logout', bound.url], { env }), { code: 0, stdout: `and revoked at ${issuer}` });
+  },
+);
+
+t.test(
+  'the device flow works against oidc-provider: from the command, denied, and with DPoP',
+  withBrowser,
+  async (t) => {
+    async function fromCommand() {
+      const env = { MCPWIRE_TOKEN_FILE: join(t.testdir(), 'tokens.json') };
+      const { child, ended, until } = start(['login', url, '--device'], env);
+      let printed = '';
+      child.stderr.on('data', (text) => (printed += text));
+      await until('Enter this code', 'stderr');
+      await inTurn('Allow', /^http\S+$/m.exec(printed)[0]);
+      t.match(await ended, { code: 0, stdout: `Logged in to ${url}`, stderr: /shows it: [A-Z]{4}-[A-Z]{4}/ });
+      t.hasStrict(await run(['call', url, 'whoami'], { env }), { code: 0, stdout: 'ada\n' });
+    }
+    async function denied() {
+      const auth = oauth({ device: true, onAuthorize: (page) => inTurn('Deny', page) });
+      await t.rejects(connect(url, { auth }), { code: 'UNAUTHORIZED', message: /Consent was denied/ });
+    }
+    async function withDpop() {
+      const store = memoryTokenStore();
+      const onAuthorize = (page) => inTurn('Allow', page);
+      const mcp = await connect(bound.url, {
+        auth: oauth({ store, device: true, scopes: ['notes:read'], onAuthorize }),
+      });
+      t.equal((await mcp.callTool('whoami')).content[0].text, 'ada');
+      await mcp.close();
+      t.hasStrict(await logout(bound.url, { store }), [{ revoked: true }]);
+    }
+    // Each waits 5 s before it polls, so they run together, and share the one browser.
+    let last = Promise.resolve();
+    const inTurn = (button, page) => (last = last.then(() => press(button, page)));
+    await Promise.all([fromCommand(), denied(), withDpop()]);
+  },
+);

@@ -32,7 +32,7 @@ const MAY_IMPORT = [
       'transports/server-usage.ts',
     ],
   ],
-  ['auth/', [...FOUNDATIONS, 'platform/node-http.ts', 'transports/http/']],
+  ['auth/', [...FOUNDATIONS, 'transports/http/']],
   ['agent/', ['index.ts', 'wire/', 'jsonrpc/']],
   ['mailbox/', ['index.ts', 'server/index.ts', 'auth/', 'store/', 'version.ts', 'jsonrpc/errors.ts', 'wire/']],
   ['check/', ['wire/', 'version.ts', 'jsonrpc/errors.ts', 'client/detect.ts', 'transports/stdio/', ...HTTP_PLUMBING]],

@@ -1,5 +1,5 @@
 /**
- * From a refusal to the authorization server (2026-07-28, "Authorization Server Discovery").
+ * From a challenge to the authorization server (2026-07-28, "Authorization Server Discovery").
  *
  *   401  WWW-Authenticate: Bearer resource_metadata="…"
  *   GET  that URL; with none, /.well-known/oauth-protected-resource/mcp and then the same without /mcp
@@ -10,41 +10,45 @@
  * the endpoints are /authorize, /token and /register.
  */
 import type { AuthorizationServer } from 'oauth4webapi';
-import { unauthorized } from '../failure.ts';
-import { findIssuerMetadata, Search } from '../issuer-metadata.ts';
+import { unauthorized } from '../errors.ts';
+import { findIssuerMetadata, MetadataSearch } from '../issuer-metadata.ts';
 import type { Network } from '../network.ts';
 import { parseScopes } from '../scopes.ts';
-import { isStrings, type JsonObject } from '../stored-json.ts';
-import { covers, quoteUrl, trustedUrl } from '../urls.ts';
+import { isStrings, type JsonObject } from '../json.ts';
+import { covers, quoteUrl, sameButForSlash, trustedUrl } from '../urls.ts';
+import type { ChallengeParameters } from './challenge.ts';
 
 export interface Discovered {
   /** As the server wrote it, byte for byte: the issuer compares it as text. */
   readonly resource: string;
   readonly scopesSupported: readonly string[];
   readonly server: AuthorizationServer;
+  readonly requiresDpop: boolean;
+  /** Each list of DPoP algorithms that the server or the issuer has published. */
+  readonly dpopAlgorithms: readonly (readonly string[])[];
   /** Nothing was published, and the endpoints are the defaults of 2025-03-26. */
   readonly assumed?: boolean;
 }
 
 export interface Hints {
-  readonly resourceMetadata?: string;
-  /** Issuers to try first, if the server names them. */
-  readonly preferred?: readonly string[];
-  /** The only issuer that our credentials may be shown to. */
+  readonly challenge?: ChallengeParameters;
+  /** The issuers of saved logins. They are tried first, if the server names them. */
+  readonly known?: readonly string[];
+  /** The only issuer that our credentials may be sent to. */
   readonly required?: string;
 }
 
 const MAX_ISSUERS = 5;
-const MEND = "The server's operator must mend that.";
+const TELL_OPERATOR = "The server's operator must fix that.";
 
 export async function discover(network: Network, hints: Hints): Promise<Discovered> {
   const { endpoint } = network;
-  const search = new Search(network);
-  const metadata = await findResourceMetadata(endpoint, hints.resourceMetadata, search);
+  const search = new MetadataSearch(network);
+  const metadata = await findResourceMetadata(endpoint, hints.challenge?.resourceMetadata, search);
   if (!metadata) {
-    const found = await discoverOwnOrigin(endpoint, search);
-    rankIssuers([found.server.issuer], hints, endpoint);
-    return found;
+    const { server, assumed } = await discoverOwnOrigin(endpoint, search);
+    rankIssuers([server.issuer], hints, endpoint);
+    return { resource: endpoint, scopesSupported: [], server, assumed, ...dpopRules(hints, {}, server) };
   }
 
   const { resource, authorization_servers: issuers } = metadata;
@@ -57,18 +61,42 @@ export async function discover(network: Network, hints: Hints): Promise<Discover
   if (!isStrings(issuers) || issuers.length === 0) {
     throw unauthorized(`The metadata of ${endpoint} names no "authorization_servers". Give it a token of its own.`);
   }
-  const issuerSearch = new Search(network);
+  const scopesSupported = parseScopes(metadata.scopes_supported);
+  // The user has named this issuer, now or for a login that is saved.
+  const acceptsSlash = (found: string): boolean =>
+    hints.required !== undefined || hints.known?.includes(found) === true;
+  const issuerSearch = new MetadataSearch(network);
   for (const issuer of rankIssuers(issuers, hints, endpoint)) {
-    const server = await findIssuerMetadata(issuer, issuerSearch, endpoint);
-    if (server) return { resource, scopesSupported: parseScopes(metadata.scopes_supported), server };
+    const server = await findIssuerMetadata(issuer, issuerSearch, endpoint, acceptsSlash);
+    if (server) return { resource, scopesSupported, server, ...dpopRules(hints, metadata, server) };
   }
-  throw issuerSearch.failure(`Found no metadata for ${quoteUrl(issuers[0])}, which authorizes ${endpoint}`, MEND);
+  throw issuerSearch.failure(
+    `Found no metadata for ${quoteUrl(issuers[0])}, which authorizes ${endpoint}`,
+    TELL_OPERATOR,
+  );
+}
+
+/** An issuer that lists DPoP algorithms only offers DPoP. A server that takes bearer tokens may refuse a bound one. */
+function dpopRules(
+  { challenge }: Hints,
+  resource: JsonObject,
+  server: AuthorizationServer,
+): Pick<Discovered, 'requiresDpop' | 'dpopAlgorithms'> {
+  const lists = [
+    challenge?.dpopAlgorithms,
+    resource.dpop_signing_alg_values_supported,
+    server.dpop_signing_alg_values_supported,
+  ];
+  return {
+    requiresDpop: challenge?.requiresDpop === true || resource.dpop_bound_access_tokens_required === true,
+    dpopAlgorithms: lists.filter(isStrings).filter((list) => list.length > 0),
+  };
 }
 
 async function findResourceMetadata(
   endpoint: string,
   named: string | undefined,
-  search: Search,
+  search: MetadataSearch,
 ): Promise<JsonObject | undefined> {
   const { origin, pathname } = new URL(endpoint);
   const root = `${origin}/.well-known/oauth-protected-resource`;
@@ -78,33 +106,36 @@ async function findResourceMetadata(
     if (metadata) return metadata;
   }
   if (named === undefined && !search.inconclusive) return undefined;
-  throw search.failure(`Could not read the resource metadata of ${endpoint}`, MEND);
+  throw search.failure(`Could not read the resource metadata of ${endpoint}`, TELL_OPERATOR);
 }
 
-function rankIssuers(issuers: string[], { preferred = [], required }: Hints, endpoint: string): string[] {
+function rankIssuers(issuers: string[], { known = [], required }: Hints, endpoint: string): string[] {
   if (required === undefined) {
-    const known = issuers.filter((issuer) => preferred.includes(issuer));
-    return [...new Set([...known, ...issuers])].slice(0, MAX_ISSUERS);
+    const first = issuers.filter((issuer) => known.some((each) => sameButForSlash(each, issuer)));
+    return [...new Set([...first, ...issuers])].slice(0, MAX_ISSUERS);
   }
-  if (issuers.includes(required)) return [required];
+  if (issuers.some((issuer) => sameButForSlash(issuer, required))) return [required];
   throw unauthorized(
     `${endpoint} is authorized by ${quoteUrl(issuers[0])}, but this client's credentials are for ${required}, so ` +
       `they were not sent. Register the client with the new issuer, and name it as the client's issuer.`,
   );
 }
 
-async function discoverOwnOrigin(endpoint: string, search: Search): Promise<Discovered> {
+async function discoverOwnOrigin(
+  endpoint: string,
+  search: MetadataSearch,
+): Promise<Pick<Discovered, 'server' | 'assumed'>> {
   const { origin } = new URL(endpoint);
   const location = new URL('/.well-known/oauth-authorization-server', origin);
   const metadata = await search.get(location, 'issuer', { 'mcp-protocol-version': '2025-03-26' });
-  const found = { resource: endpoint, scopesSupported: [] };
 
-  // Nobody has told us this issuer's name, so it may spell its origin either way.
+  // No document has named this issuer, so it may write its origin with or without a slash.
   if (metadata?.issuer === origin || metadata?.issuer === `${origin}/`) {
-    return { ...found, server: metadata as AuthorizationServer };
+    return { server: metadata as AuthorizationServer };
   }
   if (metadata) search.note(location, `describes another issuer, "${quoteUrl(metadata.issuer)}"`);
-  if (metadata || search.inconclusive) throw search.failure(`Found no authorization server for ${endpoint}`, MEND);
+  if (metadata || search.inconclusive)
+    throw search.failure(`Found no authorization server for ${endpoint}`, TELL_OPERATOR);
 
   const server = {
     issuer: origin,
@@ -114,5 +145,5 @@ async function discoverOwnOrigin(endpoint: string, search: Search): Promise<Disc
     // That revision requires PKCE of every server.
     code_challenge_methods_supported: ['S256'],
   };
-  return { ...found, server, assumed: true };
+  return { server, assumed: true };
 }

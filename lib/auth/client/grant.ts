@@ -1,35 +1,49 @@
-/** What the code flow and client credentials differ in. All else is in `session.ts`. */
+/** A grant is one way to get tokens. `authorizer.ts` decides when to use it, and is the same for all of them. */
 import type { Network } from '../network.ts';
-import type { Login, Registration, Tokens, TokenStore } from '../stores/token-store.ts';
+import type { Login, LoginDraft, Registration, TokenStore } from '../stores/token-store.ts';
 import { trustedUrl } from '../urls.ts';
 import type { Discovered } from './discovery.ts';
-import type { Refusal } from './token-endpoint.ts';
+import { generateDpopKey } from './dpop.ts';
+import type { OAuthError } from './token-endpoint.ts';
+
+/** The options that every grant takes. */
+export interface GrantOptions {
+  /** What to ask for, beside what a challenge names. The default is all that the server says it supports. */
+  scopes?: readonly string[];
+  /** The only authorization server to use. Discovery then ignores a difference of a trailing slash. */
+  issuer?: string;
+  /** With false, the `resource` parameter is left out, for an issuer that refuses it. */
+  sendResource?: boolean;
+  /** With true, DPoP is used even if neither the server nor the issuer asks for it. */
+  dpop?: boolean;
+}
 
 export interface Grant {
+  readonly options: GrantOptions;
   readonly store: TokenStore;
-  /** Asked for in every authorization, in place of all that the server supports. */
-  readonly scopes: readonly string[];
-  /** The id of a client that was registered beforehand, whose credentials are good at one issuer only. */
+  /** The id of a client that was registered beforehand, whose credentials are valid at one issuer only. */
   readonly clientId?: string;
-  readonly issuer?: string;
-  /** New tokens with no person involved, or undefined where the login allows none. */
-  renew(login: Login, network: Network): Promise<Tokens | Refusal> | undefined;
-  /** Makes a login. Where that is not allowed, the advice to give instead; `missing` is given if there was a login. */
-  readonly authorize: ((request: Authorization) => Promise<Login>) | { advice(missing?: readonly string[]): string };
+  /** Gets new tokens without a person. Undefined if this login has no way to. */
+  renew(login: Login, network: Network): Promise<Login | OAuthError> | undefined;
+  /** Makes a login. If that is not allowed, gives advice instead; `missingScopes` is given if there was a login. */
+  readonly authorize: Authorize | { advice(missingScopes?: readonly string[]): string };
+  /** Finishes an authorization that an earlier load of this page began. Undefined if there is none. */
+  resume?(network: Network): Promise<Login> | undefined;
 }
 
-export interface Authorization {
+export type Authorize = (request: AuthorizationRequest, network: Network) => Promise<Login>;
+
+/** Plain JSON, so that a page can keep it while the browser is at the issuer. */
+export interface AuthorizationRequest {
   readonly discovered: Discovered;
   readonly scopes: readonly string[];
-  /** The login that this one replaces. */
-  readonly saved: Login | undefined;
-  readonly network: Network;
+  /** The client of the login that this one replaces. */
+  readonly savedClient: Registration | undefined;
+  readonly useDpop: boolean;
+  readonly sendResource: boolean;
 }
 
-/** A login that has yet to get its tokens. */
-export type LoginDraft = Omit<Login, 'tokens'> & { readonly tokens?: Tokens };
-
-/** The part of a login that the issuer's metadata decides, and that may change with it. */
+/** The part of a login that comes from the issuer's metadata, and may change with it. */
 export function issuerEndpoints(
   { server }: Discovered,
   { endpoint }: Network,
@@ -40,7 +54,11 @@ export function issuerEndpoints(
   };
 }
 
-export function draftLogin({ discovered, scopes, network }: Authorization, client: Registration): LoginDraft {
+export async function draftLogin(
+  { discovered, scopes, useDpop, sendResource }: AuthorizationRequest,
+  client: Registration,
+  network: Network,
+): Promise<LoginDraft> {
   return {
     issuer: discovered.server.issuer,
     resource: discovered.resource,
@@ -48,5 +66,7 @@ export function draftLogin({ discovered, scopes, network }: Authorization, clien
     ...issuerEndpoints(discovered, network),
     client,
     scopes,
+    ...(!sendResource && { sendResource }),
+    ...((useDpop || client.requiresDpop) && { dpopKey: await generateDpopKey(discovered.dpopAlgorithms) }),
   };
 }

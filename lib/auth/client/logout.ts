@@ -1,6 +1,6 @@
-/** Ends logins: they are forgotten here, and revoked where the issuer allows. */
+/** Ends logins: they are removed from the store, and revoked where the issuer allows. */
 import { McpwireError, messageOf } from '../../jsonrpc/errors.ts';
-import type { TlsOptions } from '../../transports/http/send.ts';
+import type { Network } from '../network.ts';
 import type { Login, TokenStore } from '../stores/token-store.ts';
 import { covers, endpointOf } from '../urls.ts';
 import { revokeTokens } from './token-endpoint.ts';
@@ -23,7 +23,7 @@ export async function loginsFor(url: URL, store: TokenStore): Promise<Login[]> {
 
 export async function logout(
   url: string | URL,
-  { store, tls, signal }: { store: TokenStore; tls?: TlsOptions; signal?: AbortSignal },
+  { store, ...settings }: { store: TokenStore } & Omit<Network, 'endpoint'>,
 ): Promise<LoggedOut[]> {
   const target = URL.parse(String(url));
   if (!target) throw new McpwireError('INVALID_TARGET', "logout takes the server's URL.");
@@ -33,7 +33,7 @@ export async function logout(
     // Inside the change, so that no other process refreshes the tokens that are being revoked.
     await store.update({ issuer, resource }, async (login) => {
       if (!login) return undefined;
-      const outcome = await revokeTokens(login, { endpoint: endpointOf(target), tls, signal }).then(
+      const outcome = await revokeTokens(login, { ...settings, endpoint: endpointOf(target) }).then(
         (revoked) => ({ revoked }),
         (error: unknown) => ({ revoked: false, failure: messageOf(error) }),
       );

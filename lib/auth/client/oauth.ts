@@ -1,65 +1,95 @@
-/** OAuth on behalf of a person: the code flow, and then refresh tokens. */
-import { McpwireError } from '../../jsonrpc/errors.ts';
-import { isLoopback } from '../../transports/http/send.ts';
+/** OAuth on behalf of a person: the code flow or the device flow, and then refresh tokens. */
+import { currentPage } from '#platform/auth';
 import type { AuthProvider } from '../../transports/http/auth-provider.ts';
-import { checkScopes } from '../scopes.ts';
-import { memoryTokenStore, type TokenStore } from '../stores/token-store.ts';
-import { runCodeFlow, type CodeFlowOptions } from './code-flow.ts';
-import type { Grant } from './grant.ts';
-import { providerFor } from './session.ts';
-import { requestTokens } from './token-endpoint.ts';
+import { requireThat } from '../errors.ts';
+import type { Network } from '../network.ts';
+import { memoryTokenStore } from '../stores/memory.ts';
+import type { Login, TokenStore } from '../stores/token-store.ts';
+import { isSecureUrl } from '../urls.ts';
+import { providerFor } from './authorizer.ts';
+import { resumeCodeFlow, runCodeFlow, type CodeFlowOptions } from './code-flow.ts';
+import { runDeviceFlow } from './device-flow.ts';
+import type { Grant, GrantOptions } from './grant.ts';
+import { IssuerClient, OAuthError } from './token-endpoint.ts';
 
-export interface OAuthOptions extends CodeFlowOptions {
+export interface OAuthOptions extends GrantOptions, CodeFlowOptions {
   /** Where logins are kept. The default is this provider's own memory. */
   store?: TokenStore;
-  /** What to ask for, beside what a challenge names. The default is all that the server says it supports. */
-  scopes?: readonly string[];
-  /** The only authorization server to use. */
-  issuer?: string;
   /** With false, saved logins are used and refreshed, and where a person would be needed it is an error. */
   interactive?: boolean;
+  /** Uses the device flow: the person enters a code on any device that has a browser. */
+  device?: boolean;
 }
 
+/** The flow is not safe, or does not work, without our values for these. */
+const FIXED_PARAMETERS = [
+  'response_type',
+  'client_id',
+  'redirect_uri',
+  'state',
+  'code_challenge',
+  'code_challenge_method',
+];
+
 export function oauth(options: OAuthOptions = {}): AuthProvider {
-  const grant = codeGrant(options);
+  const grant = personGrant(options);
   if (options.interactive !== false) return providerFor(grant);
   return providerFor({ ...grant, authorize: { advice: () => 'Log in first: this client is not interactive.' } });
 }
 
-export function codeGrant(options: OAuthOptions): Grant {
+export function personGrant(options: OAuthOptions): Grant {
   checkOptions(options);
-  const { store = memoryTokenStore(), scopes = [], clientId, clientSecret, issuer } = options;
+  // Read now, because a page's router may change the address before the first connection.
+  const pageUrl = currentPage()?.url;
   return {
-    store,
-    scopes: checkScopes(scopes),
-    clientId,
-    issuer,
-    authorize: (request) => runCodeFlow(options, request),
-    renew(login, network) {
-      const { refresh } = login.tokens;
-      // A secret in the options may be newer than the saved one.
-      const client = { ...login.client, secret: clientSecret ?? login.client.secret };
-      if (refresh === undefined) return undefined;
-      return requestTokens({ ...login, client }, 'refresh_token', { refresh_token: refresh }, network);
-    },
+    options,
+    store: options.store ?? memoryTokenStore(),
+    clientId: options.clientId,
+    authorize: (request, network) => (options.device ? runDeviceFlow : runCodeFlow)(options, request, network),
+    resume: (network) => (pageUrl === undefined ? undefined : resumeCodeFlow(options, pageUrl, network)),
+    renew: (login, network) =>
+      login.tokens.refresh ? refresh(login, login.tokens.refresh, options, network) : undefined,
   };
 }
 
-function checkOptions({ clientId, clientSecret, clientMetadataUrl, redirectUri, timeoutMs }: OAuthOptions): void {
-  const require = (holds: unknown, rule: string): void => {
-    if (!holds) throw new McpwireError('INVALID_ARGUMENT', rule);
-  };
-  require(clientId !== '' && clientSecret !== '', "A client's id and secret cannot be empty.");
-  require(clientSecret === undefined || clientId, "A client's secret needs the client's id beside it.");
-  require(timeoutMs === undefined || timeoutMs > 0, 'timeoutMs must be more than 0.');
+async function refresh(
+  saved: Login,
+  token: string,
+  options: OAuthOptions,
+  network: Network,
+): Promise<Login | OAuthError> {
+  // The options may be newer than what was saved.
+  const client = { ...saved.client, secret: options.clientSecret ?? saved.client.secret };
+  const login = { ...saved, client, ...(options.sendResource === false && { sendResource: false }) };
+  const result = await new IssuerClient(login, network).requestTokens('refresh_token', { refresh_token: token });
+  if (result instanceof OAuthError) return result;
+  return { ...result, client: saved.client, tokens: { ...result.tokens, refresh: result.tokens.refresh ?? token } };
+}
+
+function checkOptions(options: OAuthOptions): void {
+  const { clientId, clientSecret, clientMetadataUrl, redirectUri, timeoutMs, authorizeParams = {} } = options;
+  requireThat(clientId !== '' && clientSecret !== '', "A client's id and secret cannot be empty.");
+  requireThat(clientSecret === undefined || clientId, "A client's secret needs the client's id beside it.");
+  requireThat(timeoutMs === undefined || timeoutMs > 0, 'timeoutMs must be more than 0.');
   if (clientMetadataUrl !== undefined) {
     const url = URL.parse(clientMetadataUrl);
-    require(url?.protocol === 'https:' &&
-      url.pathname !== '/', "A client's metadata URL must be HTTPS and have a path.");
+    requireThat(
+      url?.protocol === 'https:' && url.pathname !== '/',
+      "A client's metadata URL must be HTTPS and have a path.",
+    );
   }
   if (redirectUri !== undefined) {
     const url = URL.parse(redirectUri);
-    const secure = url?.protocol === 'https:' || (url?.protocol === 'http:' && isLoopback(url));
-    require(secure && !url?.hash, 'The redirect URI must be HTTPS, or HTTP on loopback, and have no fragment.');
+    requireThat(
+      url && isSecureUrl(url) && !url.hash,
+      'The redirect URI must be HTTPS, or HTTP on loopback, and have no fragment.',
+    );
+  }
+  for (const [name, value] of Object.entries(authorizeParams)) {
+    requireThat(typeof value === 'string', `The authorization parameter "${name}" must be a string.`);
+    requireThat(
+      !FIXED_PARAMETERS.includes(name),
+      `The authorization parameter "${name}" cannot be changed or left out.`,
+    );
   }
 }

@@ -1,103 +1,174 @@
 /**
- * What a client asks of the issuer in its own name: tokens, under any grant, and their revocation (RFC 7009).
+ * The requests in which a client authenticates to an issuer: for tokens under any grant, and to revoke them (RFC 7009).
  *
  *   POST /token   grant_type=…&resource=…   ->  { access_token, refresh_token?, expires_in? }, or { error }
  */
-import type { ClientAuth, PrivateKey, TokenEndpointRequestOptions } from 'oauth4webapi';
-import { isOutOfOrder, quote, quoteError, unauthorized, unavailable } from '../failure.ts';
+import { ClientSecretPost, None, processGenericTokenEndpointResponse, type ClientAuth } from 'oauth4webapi';
+import { isTransientStatus, quote, quoteError, unauthorized, unavailable } from '../errors.ts';
+import type { JsonObject } from '../json.ts';
 import { post, type Network } from '../network.ts';
-import { parseObject, type JsonObject } from '../stored-json.ts';
-import type { Login, Registration, Tokens } from '../stores/token-store.ts';
+import type { Login, LoginDraft, Registration } from '../stores/token-store.ts';
 import { quoteUrl, trustedUrl } from '../urls.ts';
-import type { LoginDraft } from './grant.ts';
+import { DpopProofs, generateDpopKey } from './dpop.ts';
 
-/** An OAuth error response. What follows from it depends on the grant, so it is returned and not thrown. */
-export interface Refusal {
-  readonly error: string;
-  /** The error and its description, fit for a message. */
+/** An OAuth error response. What it means depends on the grant, so it is returned and not thrown. */
+export class OAuthError {
+  readonly code: string;
+  /** The code and the description, with no secret in them. */
   readonly reason: string;
-}
 
-type Library = typeof import('oauth4webapi');
-
-const SECRET_PARAMETERS = ['code', 'code_verifier', 'refresh_token'];
-
-export async function requestTokens(
-  login: LoginDraft,
-  grant: string,
-  parameters: Record<string, string>,
-  network: Network,
-  key?: PrivateKey,
-): Promise<Tokens | Refusal> {
-  const oauth = await import('oauth4webapi');
-  const url = trustedUrl(login.tokenEndpoint, 'token endpoint', network.endpoint);
-  const server = { issuer: login.issuer, token_endpoint: url.href };
-  const client = { client_id: login.client.id };
-  const secrets = [...secretsOf(login), ...SECRET_PARAMETERS.map((name) => parameters[name])];
-  const issuedAt = Date.now();
-
-  const response = await oauth.genericTokenEndpointRequest(
-    server,
-    client,
-    key ? oauth.PrivateKeyJwt(key) : authenticate(oauth, login.client),
-    grant,
-    { ...parameters, resource: login.resource },
-    through(network, oauth),
-  );
-  const { status } = response;
-  const json = parseObject(await response.text()) ?? {};
-  const answer = `POST ${quoteUrl(url.href)} answered ${status}`;
-  if (isOutOfOrder(status)) throw unavailable(`Could not get a token: ${answer}. Try again later.`, status);
-  if (typeof json.error === 'string' && json.error !== '') {
-    return { error: json.error, reason: quoteError(json.error, json.error_description, secrets) };
+  constructor(code: string, description: unknown, secrets: readonly (string | undefined)[]) {
+    this.code = code;
+    this.reason = quoteError(code, description, secrets);
   }
 
-  try {
-    const tokens = await oauth.processGenericTokenEndpointResponse(
-      server,
-      client,
-      Response.json(tidy(json), { status }),
-    );
-    if (tokens.token_type !== 'bearer') throw new Error('it is not a bearer token');
-    if (!/^[\x21-\x7e]+$/.test(tokens.access_token)) throw new Error('it cannot be sent in a header');
-    const expiresAt = tokens.expires_in ? issuedAt + tokens.expires_in * 1000 : undefined;
-    return { access: tokens.access_token, refresh: tokens.refresh_token, issuedAt, expiresAt };
-  } catch (error) {
-    const fault = quote((error as Error).message, secrets);
-    throw unauthorized(`${answer}, with no usable token: ${fault}. The issuer's operator must mend that.`);
+  get refusesResource(): boolean {
+    return this.code === 'invalid_target' || (this.code === 'invalid_request' && /\bresource\b/i.test(this.reason));
+  }
+
+  /** What to do about it: `otherwise`, unless the issuer refused the `resource` parameter that this login sends. */
+  advice({ sendResource }: LoginDraft, otherwise: string): string {
+    if (!this.refusesResource || sendResource === false) return otherwise;
+    return 'If this issuer does not take the "resource" parameter, set sendResource: false (--no-resource).';
   }
 }
 
-/** Forgiven: null or "" for a field that is absent, and no `token_type`. An ID token is not ours to use, or to judge. */
-function tidy(json: JsonObject): JsonObject {
+export interface FormResponse {
+  readonly status: number;
+  readonly json: JsonObject;
+  readonly error: OAuthError | undefined;
+  /** Says what was sent and what came back, for a message. */
+  readonly summary: string;
+}
+
+const SECRET_PARAMETERS = [
+  'code',
+  'code_verifier',
+  'device_code',
+  'refresh_token',
+  'token',
+  'assertion',
+  'subject_token',
+  'client_assertion',
+];
+
+/** One client at one issuer. It remembers how the issuer wants it to authenticate, and the issuer's DPoP nonce. */
+export class IssuerClient {
+  readonly #network: Network;
+  readonly #proofs = new DpopProofs();
+  #login: LoginDraft;
+  #authentications: readonly ClientAuth[];
+
+  /** `privateKeyJwt` is given for a client that authenticates with a key. */
+  constructor(login: LoginDraft, network: Network, privateKeyJwt?: ClientAuth) {
+    this.#login = login;
+    this.#network = network;
+    this.#authentications = privateKeyJwt ? [privateKeyJwt] : authenticationsFor(login.client);
+  }
+
+  /** Resolves to the login with its new tokens. */
+  async requestTokens(grantType: string, parameters: Record<string, string>): Promise<Login | OAuthError> {
+    const url = trustedUrl(this.#login.tokenEndpoint, 'token endpoint', this.#network.endpoint);
+    const form = { grant_type: grantType, ...parameters, ...resourceParameter(this.#login) };
+    const issuedAt = Date.now();
+
+    let response = await this.post(url, form, true);
+    if (response.error && !this.#login.dpopKey && /dpop/i.test(response.error.reason)) {
+      this.#login = { ...this.#login, dpopKey: await generateDpopKey() };
+      response = await this.post(url, form, true);
+    }
+    if (response.error?.code === 'use_dpop_nonce') response = await this.post(url, form, true);
+
+    const { status, summary, error } = response;
+    if (isTransientStatus(status)) throw unavailable(`Could not get a token: ${summary}. Try again later.`, status);
+    return error ?? this.#readTokens(response, issuedAt);
+  }
+
+  /** Sends a form as this client. If the issuer refuses the way in which the client authenticated, tries the next. */
+  async post(url: URL, form: Record<string, string>, withDpop = false): Promise<FormResponse> {
+    let firstRefusal: FormResponse | undefined;
+    for (const authenticate of this.#authentications) {
+      const response = await this.#send(url, form, authenticate, withDpop);
+      if (!refusesClient(response)) {
+        this.#authentications = [authenticate];
+        return response;
+      }
+      firstRefusal ??= response;
+    }
+    return firstRefusal!;
+  }
+
+  async #send(
+    url: URL,
+    form: Record<string, string>,
+    authenticate: ClientAuth,
+    withDpop: boolean,
+  ): Promise<FormResponse> {
+    const { issuer, client, dpopKey } = this.#login;
+    const body = new URLSearchParams(form);
+    const headers = new Headers({ 'content-type': 'application/x-www-form-urlencoded;charset=UTF-8' });
+    await authenticate({ issuer }, { client_id: client.id }, body, headers);
+    if (withDpop && dpopKey) headers.set('dpop', await this.#proofs.sign(dpopKey, 'POST', url));
+
+    const response = await post(url, this.#network, Object.fromEntries(headers), body.toString());
+    this.#proofs.takeNonce(response.headers);
+    const { status, json = {} } = response;
+    const secrets = [...secretsOf(this.#login), ...SECRET_PARAMETERS.map((name) => body.get(name) ?? undefined)];
+    // Some issuers send an error with the status 200.
+    const code = typeof json.error === 'string' ? json.error : '';
+    const error = code === '' ? undefined : new OAuthError(code, json.error_description, secrets);
+    return { status, json, error, summary: `POST ${quoteUrl(url.href)} answered ${status}` };
+  }
+
+  async #readTokens({ status, json, summary }: FormResponse, issuedAt: number): Promise<Login> {
+    const login = this.#login;
+    try {
+      const { access_token, refresh_token, expires_in, token_type } = await processGenericTokenEndpointResponse(
+        { issuer: login.issuer },
+        { client_id: login.client.id || 'anonymous' },
+        Response.json(usedFields(json), { status }),
+      );
+      if (token_type === 'dpop' && !login.dpopKey) throw new Error('it is bound to a key that we did not send');
+      if (!/^[\x21-\x7e]+$/.test(access_token)) throw new Error('it cannot be sent in a header');
+      const expiresAt = expires_in ? issuedAt + expires_in * 1000 : undefined;
+      const tokens = { access: access_token, refresh: refresh_token, issuedAt, expiresAt };
+      return { ...login, tokens: token_type === 'dpop' ? { ...tokens, type: 'DPoP' } : tokens };
+    } catch (error) {
+      const problem = quote((error as Error).message, secretsOf(login));
+      throw unauthorized(`${summary}, with no usable token: ${problem}. The issuer's operator must fix that.`);
+    }
+  }
+}
+
+/** RFC 8707. MCP requires it in the authorization request and in the token request. */
+export function resourceParameter({ resource, sendResource }: LoginDraft): { resource?: string } {
+  return sendResource === false ? {} : { resource };
+}
+
+/**
+ * Accepts null or "" for a field that is absent, and no `token_type`. An ID token is dropped, so it is not validated.
+ */
+function usedFields(json: JsonObject): JsonObject {
   const used = ['access_token', 'refresh_token', 'expires_in', 'token_type'];
   const fields = Object.entries(json).filter(([name, value]) => used.includes(name) && value !== null && value !== '');
   return { token_type: 'bearer', ...Object.fromEntries(fields) };
 }
 
-/** Revokes both tokens, since an issuer need not end the one with the other. False if the issuer offers no way to. */
+/** Revokes both tokens, since revoking one need not end the other. False if the issuer does not offer revocation. */
 export async function revokeTokens(login: Login, network: Network): Promise<boolean> {
   if (login.revocationEndpoint === undefined) return false;
-  const oauth = await import('oauth4webapi');
   const url = trustedUrl(login.revocationEndpoint, 'revocation endpoint', network.endpoint);
+  const issuer = new IssuerClient(login, network);
   const tokens = { refresh_token: login.tokens.refresh, access_token: login.tokens.access };
 
   let revoked = false;
   for (const [hint, token] of Object.entries(tokens)) {
     if (token === undefined) continue;
-    const response = await oauth.revocationRequest(
-      { issuer: login.issuer, revocation_endpoint: url.href },
-      { client_id: login.client.id },
-      authenticate(oauth, login.client),
-      token,
-      { ...through(network, oauth), additionalParameters: { token_type_hint: hint } },
-    );
-    const { error, error_description } = parseObject(await response.text()) ?? {};
-    revoked ||= response.ok;
-    // A self-contained access token cannot be called back. It runs out by itself.
-    if (response.ok || error === 'unsupported_token_type') continue;
-    const said = error === undefined ? '' : `, ${quoteError(error, error_description, secretsOf(login))}`;
-    throw unauthorized(`POST ${quoteUrl(url.href)} answered ${response.status}${said}.`);
+    const { status, error, summary } = await issuer.post(url, { token, token_type_hint: hint });
+    revoked ||= status < 300;
+    // A self-contained access token cannot be revoked. It expires by itself.
+    if (status < 300 || error?.code === 'unsupported_token_type') continue;
+    throw unauthorized(`${summary}${error ? `, ${error.reason}` : ''}.`);
   }
   return revoked;
 }
@@ -106,24 +177,31 @@ export function secretsOf(login: LoginDraft | undefined): (string | undefined)[]
   return login ? [login.tokens?.access, login.tokens?.refresh, login.client.secret, basic(login.client)] : [];
 }
 
+/**
+ * The ways in which a client may authenticate, in the order to try them. Issuers disagree about Basic: some need
+ * `client_id` in the body too, and some refuse it there. Metadata also does not say whether a client that was
+ * registered beforehand is expected to use Basic at all.
+ */
+function authenticationsFor(client: Registration): ClientAuth[] {
+  if (client.id === '') return [() => {}];
+  if (client.secret === undefined || client.method === 'none') return [None()];
+  if (client.method === 'client_secret_post') return [ClientSecretPost(client.secret)];
+  const header: ClientAuth = (_server, _client, _body, headers) =>
+    headers.set('authorization', `Basic ${basic(client)}`);
+  const headerAndId: ClientAuth = (server, given, body, headers) => {
+    body.set('client_id', client.id);
+    return header(server, given, body, headers);
+  };
+  return client.source === 'dynamic' ? [headerAndId, header] : [header, headerAndId, ClientSecretPost(client.secret)];
+}
+
+function refusesClient({ status, error }: FormResponse): boolean {
+  if (!error || isTransientStatus(status)) return false;
+  if (error.code === 'invalid_request') return /client/i.test(error.reason);
+  return error.code === 'invalid_client' || error.code === 'unauthorized_client';
+}
+
 /** oauth4webapi's own Basic also escapes `-`, `_` and `.`, which many issuers do not decode. */
 function basic({ id, secret = '' }: Registration): string {
   return btoa(`${encodeURIComponent(id)}:${encodeURIComponent(secret)}`);
-}
-
-function authenticate(oauth: Library, client: Registration): ClientAuth {
-  if (client.secret === undefined || client.method === 'none') return oauth.None();
-  if (client.method === 'client_secret_post') return oauth.ClientSecretPost(client.secret);
-  return (_server, _client, _body, headers) => headers.set('authorization', `Basic ${basic(client)}`);
-}
-
-function through(network: Network, oauth: Library): TokenEndpointRequestOptions {
-  return {
-    // `trustedUrl` has applied a finer rule than the library's.
-    [oauth.allowInsecureRequests]: true,
-    [oauth.customFetch]: async (url, { headers, body }) => {
-      const { status, json } = await post(new URL(url), network, headers, body.toString());
-      return new Response(json ? JSON.stringify(json) : null, { status });
-    },
-  };
 }

@@ -7,8 +7,9 @@
  *   a request          uses an entry only if the store confirmed it less than a second ago
  *   an open stream     makes no request, so a timer reads the entries again in turn, and aborts `principal.revoked`
  */
-import { setMaxListeners } from 'node:events';
+import { allowManyListeners } from '#platform/auth';
 import type { Principal } from '../../protocol/principal.ts';
+import { REQUESTS_ARE_ISOLATED } from '../in-flight.ts';
 import type { Agent, AgentRecord, AgentStore } from './agent-store.ts';
 
 const MAX_AGE_MS = 900;
@@ -50,6 +51,11 @@ export class AgentCache {
   }
 
   async read(name: string): Promise<CachedAgent | undefined> {
+    // On Workers no timer or signal outlives a request, so nothing is kept.
+    if (REQUESTS_ARE_ISOLATED) {
+      const record = await this.#store.get(name);
+      return record && newEntry(record, -Infinity);
+    }
     if (!this.#closed) this.#stopWatching ??= this.#watch();
     const askedAt = performance.now();
     const entry = await this.#sharedRead(name);
@@ -72,11 +78,15 @@ export class AgentCache {
   }
 
   #watch(): () => void {
-    const unwatch = this.#store.watch((removed) => void this.invalidate(removed));
-    const timer = setInterval(() => void this.#refresh(), REFRESH_INTERVAL_MS).unref();
+    // A user's store may be async here, and fail. The timer finds its removals all the same.
+    const watching = Promise.resolve(this.#store.watch((removed) => void this.invalidate(removed)));
+    watching.catch(() => {});
+    const timer = setInterval(() => void this.#refresh(), REFRESH_INTERVAL_MS);
+    // Outside Node a timer is a number.
+    timer.unref?.();
     return () => {
       clearInterval(timer);
-      unwatch();
+      watching.then((unwatch) => unwatch()).catch(() => {});
     };
   }
 
@@ -136,7 +146,7 @@ export class AgentCache {
 function newEntry({ hash, ...agent }: AgentRecord, confirmedAt: number): Entry {
   const revocation = new AbortController();
   // Each of the agent's open streams listens to this one signal.
-  setMaxListeners(0, revocation.signal);
+  allowManyListeners(revocation.signal);
   const principal = { id: agent.name, scopes: agent.scopes, expiresAt: agent.expiresAt, revoked: revocation.signal };
   return { agent, hash, principal, revocation, confirmedAt };
 }

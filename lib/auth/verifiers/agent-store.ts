@@ -1,4 +1,4 @@
-/** Where `agentTokens` keeps its agents: the contract, and its form in memory. */
+/** Where `agentTokens` keeps its agents: the contract of a store, and a store in memory. */
 
 export interface Agent {
   readonly name: string;

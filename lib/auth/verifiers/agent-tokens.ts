@@ -5,9 +5,10 @@
  *
  * A token names its agent, so verifying is one lookup in the cache and one hash.
  */
-import { hash, randomBytes } from 'node:crypto';
+import { sha256Hex } from '#platform/auth';
 import { McpwireError } from '../../jsonrpc/errors.ts';
 import type { Principal } from '../../protocol/principal.ts';
+import { encodeHex } from '../hex.ts';
 import { checkScopes } from '../scopes.ts';
 import { AgentCache, type CachedAgent } from './agent-cache.ts';
 import { memoryAgentStore, type Agent, type AgentStore } from './agent-store.ts';
@@ -29,15 +30,13 @@ export interface AgentTokens {
 const NAME = /^[A-Za-z0-9][\w.-]{0,63}$/;
 const TOKEN = /^mcpwire_([A-Za-z0-9][\w.-]{0,63})_[0-9a-f]{64}$/;
 
-const hashOf = (token: string): string => hash('sha256', token);
-
 export function agentTokens({ store = memoryAgentStore() }: { store?: AgentStore } = {}): AgentTokens {
   const cache = new AgentCache(store);
   return {
     async issue(name, { scopes = [], expiresAt } = {}) {
       checkAgent(name, expiresAt);
-      const token = `mcpwire_${name}_${randomBytes(32).toString('hex')}`;
-      const record = { name, hash: hashOf(token), scopes: checkScopes(scopes), issuedAt: Date.now() };
+      const token = `mcpwire_${name}_${encodeHex(crypto.getRandomValues(new Uint8Array(32)))}`;
+      const record = { name, hash: await sha256Hex(token), scopes: checkScopes(scopes), issuedAt: Date.now() };
       if (await store.add(expiresAt === undefined ? record : { ...record, expiresAt })) return token;
       throw new McpwireError(
         'INVALID_ARGUMENT',
@@ -60,7 +59,7 @@ export function agentTokens({ store = memoryAgentStore() }: { store?: AgentStore
     async verify(token) {
       const name = TOKEN.exec(token)?.[1];
       if (name === undefined) throw refusal('is not an agent token');
-      const presented = hashOf(token);
+      const presented = await sha256Hex(token);
       // The time that this comparison takes can reveal only the hash, from which the token cannot be found.
       const matching = (entry: CachedAgent | undefined): CachedAgent | undefined =>
         entry?.hash === presented ? entry : undefined;

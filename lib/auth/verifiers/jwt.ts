@@ -3,10 +3,11 @@
  * A token must be signed by that issuer, name this server in its audience, and have an expiry that has not passed.
  */
 import type { errors, JSONWebKeySet, JWTPayload, JWTVerifyGetKey } from 'jose';
+import { jwtVerify } from 'jose/jwt/verify';
 import { McpwireError } from '../../jsonrpc/errors.ts';
 import type { Principal, VerifyToken } from '../../protocol/principal.ts';
 import type { TlsOptions } from '../../transports/http/send.ts';
-import { unauthorized } from '../failure.ts';
+import { requireThat, unauthorized } from '../errors.ts';
 import { parseScopes } from '../scopes.ts';
 import { issuerKeys } from './issuer-keys.ts';
 
@@ -21,38 +22,32 @@ export interface JwtVerifierOptions {
 }
 
 /** A client sends one token with every request, and a signature costs more to check than a call does to serve. */
-const REMEMBER_MS = 60_000;
-const MAX_REMEMBERED = 10_000;
+const CACHE_MS = 60_000;
+const MAX_CACHED = 10_000;
 
 export function jwtVerifier({ issuer, audience, jwks, tls }: JwtVerifierOptions): VerifyToken {
-  if (!issuer || audience?.length === 0) {
-    throw new McpwireError('INVALID_ARGUMENT', 'jwtVerifier needs an issuer, and its audience cannot be empty.');
-  }
+  requireThat(issuer && audience?.length !== 0, 'jwtVerifier needs an issuer, and its audience cannot be empty.');
   const keys = issuerKeys(issuer, jwks as string | URL | JSONWebKeySet | undefined, tls);
-  const remembered = new Map<string, { principal: Principal; resource: string; until: number }>();
+  const cache = new Map<string, { principal: Principal; resource: string; until: number }>();
 
   async function verify(token: string, resource: string): Promise<Principal> {
-    const principal = principalOf(await verifiedClaims(token, keys, issuer, [audience ?? resource].flat()));
-    if (remembered.size >= MAX_REMEMBERED) remembered.clear();
-    remembered.set(token, { principal, resource, until: Math.min(principal.expiresAt!, Date.now() + REMEMBER_MS) });
+    const claims = await verifiedClaims(token, keys, issuer);
+    checkAudience(claims, [audience ?? resource].flat());
+    const principal = principalOf(claims);
+    if (cache.size >= MAX_CACHED) cache.clear();
+    cache.set(token, { principal, resource, until: Math.min(principal.expiresAt!, Date.now() + CACHE_MS) });
     return principal;
   }
 
   return (token, { resource }) => {
-    const known = remembered.get(token);
+    const known = cache.get(token);
     return known?.resource === resource && Date.now() < known.until ? known.principal : verify(token, resource);
   };
 }
 
-async function verifiedClaims(
-  token: string,
-  keys: JWTVerifyGetKey,
-  issuer: string,
-  audience: string[],
-): Promise<JWTPayload> {
-  const { jwtVerify } = await import('jose/jwt/verify');
-  // The tolerance is for `nbf` from an issuer whose clock is ahead. `principalOf` holds `exp` to the second.
-  const rules = { issuer, audience, requiredClaims: ['exp'], clockTolerance: 30 };
+async function verifiedClaims(token: string, keys: JWTVerifyGetKey, issuer: string): Promise<JWTPayload> {
+  // The tolerance is for `nbf` from an issuer whose clock is ahead. `principalOf` checks `exp` with none.
+  const rules = { issuer, requiredClaims: ['exp'], clockTolerance: 30 };
   try {
     return (await jwtVerify(token, keys, rules)).payload;
   } catch (error) {
@@ -67,18 +62,31 @@ async function verifiedClaims(
         if (verified) return verified.payload;
       }
     }
-    throw refusal(faultOf(cause, issuer, audience));
+    throw refusal(describeFailure(cause, issuer));
   }
 }
 
-function faultOf({ code, claim }: { code?: string; claim?: string }, issuer: string, audience: string[]): string {
+function describeFailure({ code, claim }: { code?: string; claim?: string }, issuer: string): string {
   if (code === 'ERR_JWT_EXPIRED') return 'has expired';
-  if (claim === 'aud') return `is for another audience than ${audience.join(' or ')}`;
   if (claim === 'iss') return `is from another issuer than ${issuer}`;
   if (claim === 'nbf') return 'is not valid yet';
   if (claim !== undefined) return `has no valid ${claim} claim`;
   if (code === 'ERR_JWS_INVALID' || code === 'ERR_JWT_INVALID') return 'is not a JWT';
   return `has no valid signature from ${issuer}`;
+}
+
+/** "Canonical Server URI": a scheme and a host may be in any case. The rest of a URL is compared exactly. */
+function checkAudience({ aud }: JWTPayload, accepted: string[]): void {
+  const canonical = (uri: string): string => uri.replace(/^[a-z][a-z\d+.-]*:\/\/[^/?#@]*(?=[/?#]|$)/i, lowerAscii);
+  const named = [aud].flat().flatMap((each) => (typeof each === 'string' ? canonical(each) : []));
+  if (!accepted.some((each) => named.includes(canonical(each)))) {
+    throw refusal(`is for another audience than ${accepted.join(' or ')}`);
+  }
+}
+
+/** `toLowerCase` alone would turn the Kelvin sign into a k. */
+function lowerAscii(text: string): string {
+  return text.replace(/[A-Z]/g, (letter) => letter.toLowerCase());
 }
 
 function principalOf(claims: JWTPayload): Principal {
@@ -90,6 +98,6 @@ function principalOf(claims: JWTPayload): Principal {
   return { id, scopes: parseScopes(claims.scope ?? claims.scp), expiresAt, claims };
 }
 
-function refusal(fault: string): McpwireError {
-  return unauthorized(`The token ${fault}. Get a new one for this server.`);
+function refusal(problem: string): McpwireError {
+  return unauthorized(`The token ${problem}. Get a new one for this server.`);
 }

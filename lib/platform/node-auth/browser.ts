@@ -1,5 +1,5 @@
-/** Opens a page in the user's browser. The URL came from a server, so it is one argument and meets no shell. */
-import { unauthorized } from '../failure.ts';
+/** Opens a page in the user's browser. The URL came from a server, so it is passed as one argument, with no shell. */
+import { unauthorized } from '../../auth/errors.ts';
 
 function opener(): [program: string, ...args: string[]] {
   if (process.env.BROWSER) return [process.env.BROWSER];
@@ -9,18 +9,20 @@ function opener(): [program: string, ...args: string[]] {
   return ['xdg-open'];
 }
 
-/** Settles when the opener exits, which may be as late as when the browser does. It never holds this process open. */
+/**
+ * Settles when the opener exits, which may be as late as when the browser does. It does not keep this process alive.
+ */
 export async function openBrowser(url: URL): Promise<void> {
-  const { spawn } = await import('node:child_process');
+  const { spawn } = process.getBuiltinModule('node:child_process');
   const [program, ...args] = opener();
   const child = spawn(program, [...args, url.href], { stdio: 'ignore', detached: true });
   child.unref();
-  const fault = await new Promise<string | undefined>((resolve) => {
+  const failure = await new Promise<string | undefined>((resolve) => {
     child.once('error', (error: NodeJS.ErrnoException) => resolve(error.code));
     child.once('exit', (code) => resolve(code ? `exit code ${code}` : undefined));
   });
-  if (fault === undefined) return;
+  if (failure === undefined) return;
   throw unauthorized(
-    `Could not open a browser with ${program}: ${fault}. Set BROWSER, or give oauth() an onAuthorize.`,
+    `Could not open a browser with ${program}: ${failure}. Set BROWSER, or give oauth() an onAuthorize.`,
   );
 }

@@ -1,9 +1,9 @@
 /**
- * A lock between processes that a killed holder does not leave stuck.
+ * A lock between processes that is freed when its holder is killed.
  *
  * The lock is a folder with one file in it, named for its holder. It is taken by renaming a prepared folder into
  * place, which fails while another holder's file is there. A dead holder's file is removed by its name, so two
- * waiters who both find it dead cannot remove a living successor's.
+ * waiters who both find it dead cannot remove the file of the next holder.
  */
 import { randomUUID } from 'node:crypto';
 import { readdir, rename, rm, rmdir, stat, utimes, writeFile } from 'node:fs/promises';
@@ -11,7 +11,7 @@ import { hostname } from 'node:os';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { McpwireError } from '../../jsonrpc/errors.ts';
-import { hasCode, ifMissing, makePrivateFolder } from '../private-file.ts';
+import { hasCode, ifMissing, makePrivateFolder } from './private-file.ts';
 
 const HEARTBEAT_MS = 2_000;
 const ABANDONED_MS = 20_000;
@@ -19,10 +19,18 @@ const WAIT_MS = 90_000;
 
 const thisHost = (): string => encodeURIComponent(hostname());
 
-export async function withLock<T>(path: string, work: () => Promise<T>): Promise<T> {
+/**
+ * `work` is given the holder's file, which it may write to, and which is deleted with the lock. `signal` ends the wait.
+ */
+export async function withLock<T>(
+  path: string,
+  work: (holderFile: string) => Promise<T>,
+  signal?: AbortSignal,
+): Promise<T> {
   const holder = `${process.pid}@${thisHost()}@${randomUUID()}`;
   const deadline = Date.now() + WAIT_MS;
   while (!(await take(path, holder))) {
+    signal?.throwIfAborted();
     if (Date.now() > deadline) {
       throw new McpwireError('TIMEOUT', `Another process has held ${path} for ${WAIT_MS / 1000} s. Stop that process.`);
     }
@@ -32,7 +40,7 @@ export async function withLock<T>(path: string, work: () => Promise<T>): Promise
   const beat = (): void => void utimes(join(path, holder), new Date(), new Date()).catch(() => {});
   const heartbeat = setInterval(beat, HEARTBEAT_MS).unref();
   try {
-    return await work();
+    return await work(join(path, holder));
   } finally {
     clearInterval(heartbeat);
     await release(path, [holder]);

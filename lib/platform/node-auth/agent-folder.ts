@@ -11,9 +11,10 @@
 import { randomUUID } from 'node:crypto';
 import { readdir, readFile, rename, rm } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
-import { createFile, ifMissing, makePrivateFolder, syncFolder } from '../private-file.ts';
-import { parseVersioned, damaged, isStrings } from '../stored-json.ts';
-import type { AgentRecord, AgentStore } from './agent-store.ts';
+import { isStrings } from '../../auth/json.ts';
+import type { AgentRecord, AgentStore } from '../../auth/verifiers/agent-store.ts';
+import { createFile, ifMissing, makePrivateFolder, syncFolder } from './private-file.ts';
+import { damaged, parseVersioned } from './versioned-json.ts';
 
 const VERSION = 1;
 const POLL_MS = 200;
@@ -69,7 +70,7 @@ function parseRecord(text: string, name: string, path: string): AgentRecord {
   return { name, hash, scopes, issuedAt, ...(expiresAt !== undefined && { expiresAt }) };
 }
 
-/** Polls, because `fs.watch` is silent on network and container mounts. */
+/** Polls, because `fs.watch` reports nothing on network and container mounts. */
 function watchNotices(folder: string, onRemoved: (name?: string) => void): () => void {
   let seen = new Set<string>();
   let lastRead = Date.now();
@@ -78,7 +79,7 @@ function watchNotices(folder: string, onRemoved: (name?: string) => void): () =>
 
   async function read(): Promise<void> {
     const notices = (await readdir(folder).catch(ifMissing)) ?? [];
-    // After a long pause, another watcher may have cleared away notices that this one never saw.
+    // After a long pause, another watcher may have deleted notices that this one never saw.
     if (failing || Date.now() - lastRead > NOTICE_MS / 2) onRemoved();
     lastRead = Date.now();
     for (const notice of notices) {

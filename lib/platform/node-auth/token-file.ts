@@ -3,19 +3,24 @@
  *
  * The file is only ever replaced whole, so reading needs no lock. A change holds its login's lock for as long as it
  * runs, which may be a refresh over the network, and the file's lock only to write. A slow issuer delays no other.
+ *
+ * A change may spend a refresh token, so the disk space for its result is taken before it runs.
  */
-import { createHash } from 'node:crypto';
-import { readFile, realpath } from 'node:fs/promises';
+import { createHash, randomBytes } from 'node:crypto';
+import { readFile, realpath, truncate, writeFile } from 'node:fs/promises';
 import { homedir } from 'node:os';
 import { join, resolve } from 'node:path';
+import { isStrings } from '../../auth/json.ts';
+import { loginId, type Login, type TokenStore } from '../../auth/stores/token-store.ts';
 import { McpwireError } from '../../jsonrpc/errors.ts';
-import { ifMissing, replaceFile } from '../private-file.ts';
-import { damaged, isStrings, parseVersioned } from '../stored-json.ts';
 import { withLock } from './lock.ts';
-import { keyText, type Login, type TokenStore } from './token-store.ts';
+import { ifMissing, replaceFile } from './private-file.ts';
+import { damaged, parseVersioned } from './versioned-json.ts';
 
 const VERSION = 1;
-const REMEDY = 'Mend it, or move it away and log in again.';
+/** Room for longer tokens, a DPoP key, and the folder of the file's lock. */
+const GROWTH_BYTES = 32 * 1024;
+const REMEDY = 'Fix it, or move it away and log in again.';
 
 export function defaultTokenFile(): string {
   const { MCPWIRE_TOKEN_FILE, XDG_CONFIG_HOME, APPDATA } = process.env;
@@ -23,7 +28,6 @@ export function defaultTokenFile(): string {
   return MCPWIRE_TOKEN_FILE || join(settings, 'mcpwire', 'tokens.json');
 }
 
-/** With no path, this is the file that `mcpwire login` writes. */
 export function fileTokenStore(path: string = defaultTokenFile()): TokenStore {
   const given = resolve(path);
   const failed = (error: unknown): never => {
@@ -39,22 +43,30 @@ export function fileTokenStore(path: string = defaultTokenFile()): TokenStore {
 async function update(given: string, ...[key, change]: Parameters<TokenStore['update']>): Promise<void> {
   // Behind a symbolic link, it is the real file that is locked and replaced.
   const file = (await realpath(given).catch(ifMissing)) ?? given;
-  const id = keyText(key);
+  const id = loginId(key);
   const digest = createHash('sha256').update(id).digest('hex').slice(0, 16);
 
-  await withLock(`${file}.${digest}.lock`, async () => {
-    const saved = (await read(file)).logins.find((login) => keyText(login) === id);
+  await withLock(`${file}.${digest}.lock`, async (holderFile) => {
+    const before = await read(file);
+    // Random bytes, because a file system may compress any others.
+    await writeFile(holderFile, randomBytes(Buffer.byteLength(format(before)) + GROWTH_BYTES));
+    const saved = before.logins.find((login) => loginId(login) === id);
     const changed = await change(saved);
     if (changed === saved) return;
+    await truncate(holderFile).catch(ifMissing);
     await withLock(`${file}.lock`, async () => {
       const content = await read(file);
-      // A process that slept through its lock has been overtaken. What it knows must not replace newer tokens.
+      // A process that was suspended may have lost its lock. It must not replace newer tokens.
       const newest = Math.max(saved?.tokens.issuedAt ?? 0, changed?.tokens.issuedAt ?? 0);
-      if (content.logins.some((login) => keyText(login) === id && login.tokens.issuedAt > newest)) return;
-      const logins = content.logins.filter((login) => keyText(login) !== id).concat(changed ?? []);
-      await replaceFile(file, `${JSON.stringify({ ...content, logins }, null, 2)}\n`);
+      if (content.logins.some((login) => loginId(login) === id && login.tokens.issuedAt > newest)) return;
+      const logins = content.logins.filter((login) => loginId(login) !== id).concat(changed ?? []);
+      await replaceFile(file, format({ ...content, logins }));
     });
   });
+}
+
+function format(content: object): string {
+  return `${JSON.stringify(content, null, 2)}\n`;
 }
 
 async function read(path: string): Promise<{ version: number; logins: Login[] }> {

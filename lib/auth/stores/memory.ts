@@ -1,0 +1,20 @@
+import { InFlight } from '../in-flight.ts';
+import { loginId, type Login, type TokenStore } from './token-store.ts';
+
+/** Logins that last as long as the process. */
+export function memoryTokenStore(): TokenStore {
+  const logins = new Map<string, Login>();
+  const changes = new InFlight<void>();
+  return {
+    list: async () => [...logins.values()],
+    async update(key, change) {
+      const id = loginId(key);
+      for (let earlier; (earlier = changes.wait(id));) await earlier;
+      await changes.run(id, async () => {
+        const login = await change(logins.get(id));
+        if (login) logins.set(id, login);
+        else logins.delete(id);
+      });
+    },
+  };
+}
