@@ -5,7 +5,7 @@
  *   an http(s) URL                        Streamable HTTP, then HTTP+SSE; the other way round if its path ends in /sse
  *   an http(s) URL with no path           the same, and then both again at /mcp and at /sse
  */
-import { createSender, DEFAULT_HEADERS, socketFactory, stdioClient } from '#platform/client';
+import { createSender, DEFAULT_HEADERS, socketFactory, stdioClient, WEBSOCKET_CAN_PING } from '#platform/client';
 import { McpwireError } from '../jsonrpc/errors.ts';
 import { isObject } from '../jsonrpc/messages.ts';
 import type { ClientTransport } from '../transports/client-end.ts';
@@ -57,7 +57,7 @@ export function candidatesFor(target: Target, settings: Settings, secrets: Secre
   const address = typeof target === 'string' || target instanceof URL ? readString(String(target)) : readEntry(target);
   if ('command' in address) return [commandCandidate(address.command, settings, secrets)];
 
-  const { auth, headers, tls } = settings;
+  const { auth, headers, tls, fetch } = settings;
   secrets.addUrl(address.url);
   // Each URL has its own, because a token is for one endpoint.
   const credentialsFor = (url: URL): Credentials =>
@@ -66,7 +66,7 @@ export function candidatesFor(target: Target, settings: Settings, secrets: Secre
       headers: [DEFAULT_HEADERS, address.headers, typeof headers === 'object' ? headers : undefined],
       helper: address.headersHelper && new HeadersHelper(address.headersHelper, closed),
       headersFunction: typeof headers === 'function' ? headers : undefined,
-      auth: typeof auth === 'object' ? auth.authorizer({ url, tls, signal: closed }) : auth,
+      auth: typeof auth === 'object' ? auth.authorizer({ url, tls, signal: closed, fetch }) : auth,
       secrets,
     });
   return urlCandidates(address.url, address.first, settings, credentialsFor);
@@ -134,12 +134,12 @@ function urlCandidates(
 function httpCandidates(
   url: URL,
   credentials: Credentials,
-  { tls }: Settings,
+  { tls, fetch }: Settings,
 ): { streamable: Candidate; sse: (endpointWaitMs: number) => Candidate } {
   const label = describeUrl(url);
   // Each connection has its own sender, so that closing it closes its sockets.
   const httpClient = async (owner: HttpOwner): Promise<HttpClient> =>
-    new HttpClient(await createSender(url, tls), credentials, owner);
+    new HttpClient(await createSender(url, tls, fetch), credentials, owner);
   return {
     streamable: {
       transport: 'streamable-http',
@@ -159,7 +159,7 @@ function webSocketCandidate(url: URL, credentials: Credentials, { tls, heartbeat
   async function open(owner: HttpOwner): Promise<ClientTransport> {
     return webSocketClient({ url, credentials, tls, heartbeatMs, createSocket: await socketFactory(url, tls) }, owner);
   }
-  return { transport: 'websocket', label: describeUrl(url), open };
+  return { transport: 'websocket', label: describeUrl(url), needsPing: !WEBSOCKET_CAN_PING, open };
 }
 
 function invalid(why: string): McpwireError {

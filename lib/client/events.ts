@@ -3,7 +3,7 @@
  *
  * A caller cannot listen before `connect` resolves, so the events until then are held for it.
  */
-import { McpwireError, messageOf, restate, RpcError, type Outcome } from '../jsonrpc/errors.ts';
+import { McpwireError, messageOf, receivedError, restate, RpcError, type Outcome } from '../jsonrpc/errors.ts';
 import { ExactInteger, exactOf, parseJson, stringifyJson } from '../jsonrpc/exact-json.ts';
 import { isObject } from '../jsonrpc/messages.ts';
 import type { WireEvent } from '../wire/events.ts';
@@ -91,7 +91,7 @@ export class Events {
   /** The error for the caller: it says what failed, in printable text. */
   restate(what: string, error: unknown, outcome?: Outcome): McpwireError | RpcError {
     const message = printable(this.redact(`${what}: ${messageOf(error)}`));
-    if (error instanceof RpcError) return new RpcError(error.code, message, this.#redactData(error.data));
+    if (error instanceof RpcError) return receivedError(error.code, message, this.#redactData(error.data));
     if (error instanceof McpwireError) return restate(error, { message, outcome });
     return new McpwireError('CONNECTION_LOST', message, { outcome: 'unknown', cause: error });
   }

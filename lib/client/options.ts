@@ -5,7 +5,7 @@ import { findRevision, VERSIONS, type ProtocolVersion, type Revision } from '../
 import type * as mcp from '../protocol/types.ts';
 import { DEFAULT_DELAYS, type Delays } from '../transports/backoff.ts';
 import type { AuthProvider } from '../transports/http/auth-provider.ts';
-import type { TlsOptions } from '../transports/http/send.ts';
+import type { Fetch, TlsOptions } from '../transports/http/send.ts';
 import { MCPWIRE } from '../version.ts';
 import type { WireEvent } from '../wire/events.ts';
 import type { TransportName } from './detect.ts';
@@ -39,6 +39,8 @@ export interface ConnectOptions {
   /** A bearer token, or a provider from `mcpwire/auth`. */
   auth?: string | AuthProvider;
   tls?: TlsOptions;
+  /** Sends the HTTP requests, a login's too, in place of the runtime's own way. A WebSocket does not use it. */
+  fetch?: Fetch;
   /** Merged over a safe base; the host's other variables stay out. */
   env?: Record<string, string | undefined>;
   cwd?: string;

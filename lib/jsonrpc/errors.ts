@@ -24,6 +24,20 @@ export class RpcError extends Error {
   }
 }
 
+const received = new WeakSet<RpcError>();
+
+/** The error that a client gives its caller for a peer's error response. */
+export function receivedError(code: number, message: string, data: unknown): RpcError {
+  const error = new RpcError(code, message, data);
+  received.add(error);
+  return error;
+}
+
+/** Whether a client of ours got the error from its peer. A handler that lets one escape does not mean to send it. */
+export function wasReceived(error: RpcError): boolean {
+  return received.has(error);
+}
+
 /** `unsent`: the peer did not act on the request, so it is safe to repeat. `unknown`: it may have. */
 export type Outcome = 'unsent' | 'unknown';
 

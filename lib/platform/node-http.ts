@@ -9,16 +9,12 @@ import { createBrotliDecompress, createUnzip } from 'node:zlib';
 import type { Dispatcher, Pool } from 'undici';
 import { McpwireError, type Outcome } from '../jsonrpc/errors.ts';
 import { isLoopback } from '../transports/http/send.ts';
-import type { HttpRequest, Receiver, Sender, Sending, TlsOptions } from '../transports/http/send.ts';
+import type { HttpRequest, Receiver, Sending, TlsOptions } from '../transports/http/send.ts';
 import { firstValue, type HeaderMap } from '../wire/header-values.ts';
+import libraries from './node-libraries.cts';
 
 /** undici's `close` would hang on an open stream, so only `destroy` is used. */
 export type Agent = Pick<Dispatcher, 'dispatch' | 'destroy'>;
-
-export async function createSender(url: URL, tls?: TlsOptions): Promise<Sender> {
-  const agent = await createAgent(url, tls);
-  return { send: (request, receiver) => send(agent, request, receiver), close: () => agent.destroy() };
-}
 
 /** The proxy for a URL, by `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY` in either case. Loopback is never proxied. */
 export function proxyFor(url: URL, env: NodeJS.ProcessEnv = process.env): string | undefined {
@@ -48,11 +44,10 @@ export async function createAgent(url: URL, tls?: TlsOptions): Promise<Agent> {
   const options = { headersTimeout: 0, bodyTimeout: 0 };
   const uri = proxyFor(url);
   if (uri === undefined) return createPool(url, options, tls);
-  if (url.protocol === 'http:')
-    return forwardingTo(new URL(uri), await createPool(new URL(uri), options, { ca: tls?.ca }));
+  if (url.protocol === 'http:') return forwardingTo(new URL(uri), createPool(new URL(uri), options, { ca: tls?.ca }));
   // A tunnel needs the whole package. Touching `Response` has Node set up its own global dispatcher first.
   Reflect.get(globalThis, 'Response');
-  const { ProxyAgent } = await import('undici');
+  const { ProxyAgent } = libraries.undici();
   return new ProxyAgent({ ...options, uri, requestTls: { ...tls }, proxyTls: { ca: tls?.ca } });
 }
 
@@ -71,18 +66,18 @@ function forwardingTo({ origin, username, password }: URL, pool: Agent): Agent {
 }
 
 /** undici's own pool, once destroyed, leaves a socket that is still connecting to hold the process for ten seconds. */
-async function createPool(url: URL, options: Pool.Options, tls: TlsOptions | undefined): Promise<Agent> {
-  const { default: Pool } = await import('undici/lib/dispatcher/pool.js');
-  const { default: buildConnector } = await import('undici/lib/core/connect.js');
-  const connector = buildConnector({ ...tls });
+function createPool(url: URL, options: Pool.Options, tls: TlsOptions | undefined): Agent {
+  const Pool = libraries.undiciPool();
+  const connector = libraries.undiciConnector()({ ...tls });
   const connecting = new Set<Socket>();
   const pool = new Pool(url.origin, {
     ...options,
     connect(target, done) {
+      // The connector returns its socket, though its type does not say so.
       const socket = connector(target, (...outcome) => {
         connecting.delete(socket);
         done(...outcome);
-      });
+      }) as unknown as Socket;
       connecting.add(socket);
     },
   });

@@ -1,22 +1,25 @@
 /** A client's WebSocket on Node, with ws. */
 import type { Agent, IncomingMessage } from 'node:http';
 import type { Socket } from 'node:net';
-import { WebSocket } from 'ws';
+import type { WebSocket } from 'ws';
 import { MAX_TIMER_MS, waitAtMost } from '../transports/backoff.ts';
 import type { HttpRequest, Receiver, Sending, TlsOptions } from '../transports/http/send.ts';
 import type { ClientSocket, SocketOptions } from '../transports/websocket/socket.ts';
 import { describeNetworkError, proxyFor } from './node-http.ts';
+import libraries from './node-libraries.cts';
 import { Outbox } from './node-outbox.ts';
 
 const CLOSE_WAIT_MS = 1000;
 /** A ping waits behind what is being uploaded, so with a backlog the server may be silent for this many more beats. */
 const BEATS_WITH_BACKLOG = 4;
 
-export async function socketFactory(url: URL, tls?: TlsOptions): Promise<(options: SocketOptions) => ClientSocket> {
+export async function wsSocketFactory(url: URL, tls?: TlsOptions): Promise<(options: SocketOptions) => ClientSocket> {
+  // Loaded now, so that a failure is one to connect.
+  libraries.ws();
   // ws ignores the proxy variables.
   const proxy = proxyFor(url);
   if (proxy === undefined) return (options) => new NodeSocket(options, undefined);
-  const { HttpsProxyAgent } = await import('https-proxy-agent');
+  const { HttpsProxyAgent } = await libraries.httpsProxyAgent();
   return (options) => new NodeSocket(options, new HttpsProxyAgent(proxy, { ca: tls?.ca }));
 }
 
@@ -35,7 +38,7 @@ class NodeSocket implements ClientSocket {
   send({ url, headers }: HttpRequest, given: Receiver): Sending {
     const { subprotocol, tls, maxMessageBytes } = this.#options;
     const options = { ...tls, agent: this.#agent, headers, maxPayload: maxMessageBytes, perMessageDeflate: false };
-    const webSocket = (this.#webSocket = new WebSocket(url, subprotocol, options));
+    const webSocket = (this.#webSocket = new (libraries.ws().WebSocket)(url, subprotocol, options));
     let receiver: Receiver | undefined = given;
     const finish = (): Receiver | undefined => {
       const last = receiver;
@@ -72,7 +75,7 @@ class NodeSocket implements ClientSocket {
   }
 
   sendText(text: string): boolean {
-    if (this.#webSocket?.readyState !== WebSocket.OPEN) return false;
+    if (!this.#webSocket || this.#webSocket.readyState !== this.#webSocket.OPEN) return false;
     this.#outbox?.join();
     this.#webSocket.send(text);
     return true;
@@ -84,7 +87,7 @@ class NodeSocket implements ClientSocket {
 
   async close(): Promise<void> {
     const webSocket = this.#webSocket;
-    if (!webSocket || webSocket.readyState === WebSocket.CLOSED) return;
+    if (!webSocket || webSocket.readyState === webSocket.CLOSED) return;
     const closed = new Promise((resolve) => webSocket.once('close', resolve).close(1000));
     await waitAtMost(CLOSE_WAIT_MS, closed);
     webSocket.terminate();

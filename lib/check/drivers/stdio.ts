@@ -1,5 +1,5 @@
 /** Raw stdio: a process of its own for each connection. */
-import { startProcess } from '../../transports/stdio/process.ts';
+import { processStarter } from '../../transports/stdio/process.ts';
 import type { Command } from '../../transports/stdio/process.ts';
 import type { Driver } from './driver.ts';
 import type { Recorder } from './recorder.ts';
@@ -7,7 +7,8 @@ import { StdoutReader } from './stdout-reader.ts';
 
 const STDERR_TAIL = 2000;
 
-export function openStdio(command: Command, recorder: Recorder): Driver {
+export async function openStdio(command: Command, recorder: Recorder): Promise<Driver> {
+  const startProcess = await processStarter();
   const child = startProcess(command);
   const reader = new StdoutReader(recorder);
   let stderr = '';

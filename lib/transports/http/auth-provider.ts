@@ -1,10 +1,15 @@
 /** The seam between the network transports and whatever obtains their tokens. No transport knows of OAuth. */
 import type { HeaderMap } from '../../wire/header-values.ts';
-import type { TlsOptions } from './send.ts';
+import type { Fetch, TlsOptions } from './send.ts';
 
 export interface AuthProvider {
   /** Called once for each URL that a `connect` may try, `ws:` and `wss:` included. */
-  authorizer(target: { url: URL; tls: TlsOptions | undefined; signal: AbortSignal }): Authorizer;
+  authorizer(target: {
+    url: URL;
+    tls: TlsOptions | undefined;
+    signal: AbortSignal;
+    fetch?: Fetch | undefined;
+  }): Authorizer;
 }
 
 export interface Authorizer {

@@ -3,6 +3,7 @@
  * A sender follows no redirect and repeats nothing, and it says whether a request can have reached the server.
  */
 import type { Outcome } from '../../jsonrpc/errors.ts';
+import { MCPWIRE } from '../../version.ts';
 import type { HeaderMap } from '../../wire/header-values.ts';
 
 export interface HttpRequest {
@@ -37,6 +38,12 @@ export interface Sender {
   /** Ends every request, and closes the sockets. */
   close(): Promise<void>;
 }
+
+/** What is asked of a `fetch` that the caller gives. */
+export type Fetch = (url: string, init: RequestInit) => Response | Promise<Response>;
+
+/** Firewalls in front of hosted servers refuse a request that has none. */
+export const USER_AGENT = { 'user-agent': `${MCPWIRE.name}/${MCPWIRE.version}` };
 
 export interface TlsOptions {
   /** The certificates to trust, in PEM, in place of the system's. */

@@ -13,7 +13,7 @@ import type { Duplex } from '../channel.ts';
 import { clientChannel, tooLarge, type ClientTransport, type TransportOwner } from '../client-end.ts';
 import { idComesLast, idOfResponse } from '../leniency.ts';
 import { Outbox } from '../../platform/node-outbox.ts';
-import { startProcess, type Command, type Exit, type ServerProcess } from './process.ts';
+import { processStarter, type Command, type Exit, type ServerProcess } from './process.ts';
 
 const MAX_STDERR_LINE_BYTES = 16 * 1024;
 /** How far past the limit a line is skipped before it is taken to be endless. */
@@ -23,23 +23,24 @@ const EXIT_WAIT_MS = 500;
 /** How long a line past the limit may take to reach its id, before every request in flight is failed for it. */
 const ID_WAIT_MS = 500;
 
-export function stdioClient(command: Command, owner: TransportOwner): ClientTransport {
-  return clientChannel(new ProcessDuplex(command, owner), owner);
+export async function stdioClient(command: Command, owner: TransportOwner): Promise<ClientTransport> {
+  const startProcess = await processStarter();
+  return clientChannel(new ProcessDuplex(() => startProcess(command), owner), owner);
 }
 
 class ProcessDuplex implements Duplex {
-  readonly #command: Command;
+  readonly #start: () => ServerProcess;
   readonly #owner: TransportOwner;
   #server!: ServerProcess;
   #outbox!: Outbox;
 
-  constructor(command: Command, owner: TransportOwner) {
-    this.#command = command;
+  constructor(start: () => ServerProcess, owner: TransportOwner) {
+    this.#start = start;
     this.#owner = owner;
   }
 
   run(onFrame: (frame: string) => void): Promise<void> {
-    const { stdin, stdout, exited } = (this.#server = startProcess(this.#command));
+    const { stdin, stdout, exited } = (this.#server = this.#start());
     this.#outbox = new Outbox(stdin);
     this.#drainStderr();
 

@@ -7,9 +7,9 @@
 import { existsSync } from 'node:fs';
 import type { Readable, Writable } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { execa, execaSync } from 'execa';
 import { onExit } from 'signal-exit';
 import { McpwireError } from '../../jsonrpc/errors.ts';
+import libraries from '../../platform/node-libraries.cts';
 import { waitAtMost } from '../backoff.ts';
 
 export interface Command {
@@ -53,7 +53,15 @@ const TRAILING_OUTPUT_MS = 100;
 const POLL_MS = 20;
 const WINDOWS = process.platform === 'win32';
 
-export function startProcess(command: Command): ServerProcess {
+type Execa = Awaited<ReturnType<typeof libraries.execa>>;
+
+/** Loads execa. The function that it gives starts a process at once, so that its caller can listen in the same tick. */
+export async function processStarter(): Promise<(command: Command) => ServerProcess> {
+  const library = await libraries.execa();
+  return (command) => startProcess(command, library);
+}
+
+function startProcess(command: Command, { execa, execaSync }: Execa): ServerProcess {
   const inherited = Object.entries(process.env).filter(([name]) => INHERITED.test(name));
   const env = { ...Object.fromEntries(inherited), ...command.env };
   const child = execa(command.command, command.args, {
@@ -74,17 +82,18 @@ export function startProcess(command: Command): ServerProcess {
     return { stdin, stdout, stderr, exited, stop: () => exited.catch(() => {}) };
   }
 
+  const signalGroup = (signal: NodeJS.Signals | 0): boolean => killGroup(pid, signal, execaSync);
   // A detached group gets no Ctrl-C from the terminal, and a host that is exiting cannot wait for a graceful end.
-  const removeExitHook = onExit(() => void signalGroup(pid, 'SIGKILL'));
+  const removeExitHook = onExit(() => void signalGroup('SIGKILL'));
   const exit = new Promise<Exit>((resolve) => child.once('exit', (code, signal) => resolve({ code, signal })));
   const exited = exit.then((status) => waitAtMost(TRAILING_OUTPUT_MS, child).then(() => status));
 
   const shutDown = async (): Promise<void> => {
     stdin.end();
     await waitAtMost(GRACE_MS, exit);
-    signalGroup(pid, 'SIGTERM');
-    for (let waited = 0; waited < GRACE_MS && signalGroup(pid, 0); waited += POLL_MS) await sleep(POLL_MS);
-    signalGroup(pid, 'SIGKILL');
+    signalGroup('SIGTERM');
+    for (let waited = 0; waited < GRACE_MS && signalGroup(0); waited += POLL_MS) await sleep(POLL_MS);
+    signalGroup('SIGKILL');
     await waitAtMost(GRACE_MS, exited);
     removeExitHook();
     for (const pipe of [stdin, stdout, stderr]) pipe.destroy();
@@ -94,9 +103,10 @@ export function startProcess(command: Command): ServerProcess {
 }
 
 /** Says whether any process was there to take the signal. Signal 0 only asks. */
-function signalGroup(pid: number, signal: NodeJS.Signals | 0): boolean {
-  if (WINDOWS)
+function killGroup(pid: number, signal: NodeJS.Signals | 0, execaSync: Execa['execaSync']): boolean {
+  if (WINDOWS) {
     return signal !== 0 && !execaSync('taskkill', ['/pid', String(pid), '/t', '/f'], { reject: false }).failed;
+  }
   try {
     return process.kill(-pid, signal);
   } catch {

@@ -1,0 +1,51 @@
+/**
+ * The libraries that are slow to load, each loaded on first use.
+ *
+ * This file is CommonJS because Node remembers a failed `import()` for good: one moment without file descriptors would
+ * break every later connection. A failed `require` is tried again, and bundlers follow it just as well.
+ */
+const { closeSync, openSync } = require('node:fs') as typeof import('node:fs');
+const { devNull } = require('node:os') as typeof import('node:os');
+
+/** Node also remembers a `package.json` that it could not open, so `load` runs only if one file can be opened. */
+function lazily<Library>(load: () => Library): () => Library {
+  let library: Library | undefined;
+  return () => {
+    if (library === undefined) assertFreeDescriptor();
+    return (library ??= load());
+  };
+}
+
+function assertFreeDescriptor(): void {
+  try {
+    closeSync(openSync(devNull, 'r'));
+  } catch (error) {
+    if (['EMFILE', 'ENFILE'].includes((error as NodeJS.ErrnoException).code!)) throw error;
+  }
+}
+
+/** `require` cannot load an ES module under Jest, nor one that is being imported at this very moment. */
+async function esModule<Library>(required: () => Library, imported: () => Promise<Library>): Promise<Library> {
+  try {
+    return required();
+  } catch (error) {
+    if (!/^ERR_(REQUIRE_|INTERNAL_ASSERTION)/.test((error as NodeJS.ErrnoException).code ?? '')) throw error;
+    return imported();
+  }
+}
+
+type Execa = typeof import('execa', { with: { 'resolution-mode': 'import' } });
+type ProxyAgent = typeof import('https-proxy-agent', { with: { 'resolution-mode': 'import' } });
+const requireExeca = lazily(() => require('execa') as Execa);
+const requireProxyAgent = lazily(() => require('https-proxy-agent') as ProxyAgent);
+
+// @ts-expect-error: CommonJS has no typed export that is erasable.
+export = {
+  execa: () => esModule(requireExeca, () => import('execa')),
+  httpsProxyAgent: () => esModule(requireProxyAgent, () => import('https-proxy-agent')),
+  ws: lazily(() => require('ws') as typeof import('ws', { with: { 'resolution-mode': 'import' } })),
+  undici: lazily(() => require('undici/index.js') as typeof import('undici')),
+  // These paths are not part of undici's API, which is why its version is pinned.
+  undiciPool: lazily(() => require('undici/lib/dispatcher/pool.js') as typeof import('undici').Pool),
+  undiciConnector: lazily(() => require('undici/lib/core/connect.js') as typeof import('undici').buildConnector),
+};
