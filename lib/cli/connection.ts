@@ -1,6 +1,7 @@
 /** A command's connection: opened from its target, and closed whatever happens. */
 import { connect, type Client, type ConnectOptions } from '../index.ts';
 import { CommandError, EXIT } from './command.ts';
+import { elicit } from './elicitation.ts';
 import { describeError, exitCodeOf } from './failure.ts';
 import { resolveTarget, type ResolvedTarget, type TargetInvocation } from './target.ts';
 
@@ -54,7 +55,7 @@ function elicitationOptions(invocation: TargetInvocation, { label }: ResolvedTar
     capabilities: { elicitation: { form: {}, url: {} } },
     onElicit(request, { signal }) {
       const asker = { terminal: invocation.terminal, signal: AbortSignal.any([signal, invocation.signal]) };
-      const answer = turn.then(async () => (await import('./elicitation.ts')).elicit(asker, label, request));
+      const answer = turn.then(() => elicit(asker, label, request));
       turn = answer.catch(() => {});
       return answer;
     },

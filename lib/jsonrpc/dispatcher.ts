@@ -6,6 +6,7 @@
  */
 import { errorResponse, INVALID_REQUEST, McpwireError, messageOf, RpcError } from './errors.ts';
 import type { Outcome } from './errors.ts';
+import { copyDigits } from './exact-json.ts';
 import { InFlight } from './in-flight.ts';
 import { isRequest, isResponse } from './messages.ts';
 import type { Id, JsonObject, Message, Notification, Request, Response } from './messages.ts';
@@ -51,6 +52,8 @@ export async function runHandler<A extends Arrival>(
   } catch (error) {
     response = errorResponse(request.id, error);
   }
+  // The id may be a 64-bit integer, and the peer looks for its own digits.
+  copyDigits(request, response, 'id');
   return incoming.aborted ? undefined : response;
 }
 

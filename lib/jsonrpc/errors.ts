@@ -2,7 +2,7 @@
  * Two kinds of failure, never confused: the peer answered with an error (`RpcError`), or something went wrong on
  * this side or on the way (`McpwireError`).
  */
-import { stringifyJson } from './exact-json.ts';
+import { exactOf, stringifyJson } from './exact-json.ts';
 import type { ErrorResponse, Id, Response } from './messages.ts';
 
 export const PARSE_ERROR = -32700;
@@ -125,7 +125,7 @@ export function errorResponse(id: Id | null | undefined, thrown: unknown): Error
 /** A response as text. A result that JSON cannot hold, such as a BigInt or a cycle, fails its own request. */
 export function encodeResponse(response: Response, report?: (error: unknown) => void): string {
   try {
-    return stringifyJson(response);
+    return stringifyJson(exactOf(response));
   } catch (cause) {
     const error = new TypeError(`The result cannot be written as JSON: ${messageOf(cause)}`, { cause });
     report?.(error);

@@ -65,6 +65,12 @@ export function exactOf<Value>(value: Value, parsed: unknown = value): Value {
   return (Array.isArray(value) ? members.map(([, member]) => member) : Object.fromEntries(members)) as Value;
 }
 
+/** After `to[key] = from[key]`, lets `exactOf(to)` find that member's digits too. */
+export function copyDigits(from: object, to: object, key: string): void {
+  const digits = remembered.get(from)?.get(key);
+  if (digits !== undefined) remembered.set(to, new Map([[key, digits]]));
+}
+
 export function stringifyJson(value: unknown, indent?: number): string {
   const callsBefore = toJsonCalls;
   const text = JSON.stringify(value, undefined, indent);

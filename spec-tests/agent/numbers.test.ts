@@ -1,8 +1,10 @@
 // An integer that a double cannot hold is never changed in silence.
+import { once } from 'node:events';
 import { connect, RpcError } from 'mcpwire';
 import { connectAll } from 'mcpwire/agent';
 import { createServer, listen } from 'mcpwire/server';
 import t from 'tap';
+import { WebSocket } from 'ws';
 import { exactOf } from '../../dist/jsonrpc/exact-json.js';
 import { textServer, textToolset } from '../../fixtures/agent/text-server.js';
 import { run, SERVER } from '../../fixtures/cli/run.js';
@@ -128,6 +130,26 @@ t.test('it passes both of our ends on every transport and in both eras, also in 
     const { data } = await set.call(`${name}__go`, { fail: BigInt(ID) }).catch((error) => error);
     t.equal(exactOf(data).fail.digits, ID, name);
   }
+});
+
+t.test('our server answers a request whose id is one with the same id', async (t) => {
+  const http = await listen(createServer({ name: 'rows', version: '1' }));
+  t.teardown(() => http.close());
+  const params = '{"protocolVersion":"2025-11-25","capabilities":{},"clientInfo":{"name":"c","version":"1"}}';
+  const body = `{"jsonrpc":"2.0","id":${ID},"method":"initialize","params":${params}}`;
+  const headers = { 'content-type': 'application/json', accept: 'application/json, text/event-stream' };
+  const response = await fetch(http.url, { method: 'POST', headers, body });
+  t.match(await response.text(), `"id":${ID},"result"`);
+
+  headers['mcp-session-id'] = response.headers.get('mcp-session-id');
+  const ping = await fetch(http.url, { method: 'POST', headers, body: `{"jsonrpc":"2.0","id":${ID},"method":"ping"}` });
+  t.match(await ping.text(), `"id":${ID},"result"`);
+
+  const socket = new WebSocket(http.url.replace('http', 'ws'), 'mcp');
+  await once(socket, 'open');
+  socket.send(body);
+  t.match(String(await once(socket, 'message')), `"id":${ID},"result"`);
+  socket.terminate();
 });
 
 t.test('it passes over stdio', async (t) => {
