@@ -1,10 +1,11 @@
 /**
- * OAuth's own requests, by the same proxy and TLS settings as the connection that they serve. They carry none of its
- * headers, and are bounded in time and size. They are rare, so each has a socket of its own and leaves none open.
+ * OAuth's own requests, sent by the `fetch`, proxy and TLS settings of the connection that they serve. They carry none
+ * of its headers, and are bounded in time and size. They are rare, so each has a socket of its own and leaves none
+ * open.
  */
 import { createSender, DEFAULT_HEADERS } from '#platform/client';
 import { McpwireError } from '../jsonrpc/errors.ts';
-import type { Head, HttpRequest, TlsOptions } from '../transports/http/send.ts';
+import type { Fetch, Head, HttpRequest, TlsOptions } from '../transports/http/send.ts';
 import { ByteCollector, decodeUtf8 } from '../wire/bytes.ts';
 import { firstValue } from '../wire/header-values.ts';
 import { unavailable } from './errors.ts';
@@ -15,6 +16,7 @@ export interface Network {
   /** The server whose documents name the other URLs: the MCP endpoint or, for a verifier, the issuer. */
   readonly endpoint: string;
   readonly tls?: TlsOptions;
+  readonly fetch?: Fetch;
   readonly signal?: AbortSignal;
 }
 
@@ -47,9 +49,9 @@ export function post(url: URL, network: Network, headers: Record<string, string>
   return exchange({ method: 'POST', url, headers, body }, network);
 }
 
-async function exchange(request: HttpRequest, { tls, signal }: Network): Promise<JsonResponse> {
+async function exchange(request: HttpRequest, { tls, fetch, signal }: Network): Promise<JsonResponse> {
   const name = `${request.method} ${endpointOf(request.url)}`;
-  const sender = await createSender(request.url, tls);
+  const sender = await createSender(request.url, tls, fetch);
   let timer: ReturnType<typeof setTimeout> | undefined;
   let abort = (): void => {};
   try {

@@ -99,7 +99,7 @@ t.test('a callback or a store that throws any value fails its own call, and the 
     const fail = () => Promise.reject(thrown);
     await t.rejects(open({ onAuthorize: fail }), { code: 'UNAUTHORIZED' });
     for (const method of ['list', 'update']) {
-      await t.rejects(open({ store: { ...store, [method]: fail } }), { name: 'McpwireError' });
+      await t.rejects(open({ store: { ...store, [method]: fail } }), { code: 'STORE_FAILED' });
     }
   }
   // This one fails after the redirect has come, when nothing waits for it any more.
@@ -123,4 +123,16 @@ t.test('a verifier that could not get its keys tries again for the next token, o
   await Promise.all([1, 2, 3].map(() => t.rejects(verify(token, { resource: 'notes' }), { code: 'CONNECT_FAILED' })));
   delete site.routes['/keys'];
   t.strictSame([(await verify(token, { resource: 'notes' })).id, site.requests.length], ['ada', 2]);
+});
+
+t.test('a verifier and a login work again after a moment with no file descriptors', withShell, async (t) => {
+  const { token, options } = await signingIssuer(t);
+  const { site } = await world(t);
+  const { stdout, stderr } = await limited('-n 128', [
+    'fixtures/authorization/no-descriptors.js',
+    JSON.stringify(options),
+    token,
+    site.url,
+  ]);
+  t.equal(stdout, 'failed failed\nada done\n', stderr);
 });

@@ -584,6 +584,25 @@ t.test('OAuth goes by the proxy and trusts the private CA of its connection', { 
   t.strictSame([tunnels.length, issuer.requests.map(({ path }) => path)], [3, [ISSUER_METADATA, '/token']]);
 });
 
+t.test("a fetch that is given to connect carries the login's requests too", async (t) => {
+  const { issuer, site, store, open } = await world(t);
+  const marked = (url, init) => fetch(url, { ...init, headers: { ...init.headers, 'x-through': 'mine' } });
+  const mcp = await open({}, { fetch: marked });
+  issuer.accessTokens.clear();
+  await mcp.callTool('echo');
+  await logout(site.url, { store, fetch: marked });
+  const pathsWhere = (test) => new Set([...site.requests, ...issuer.requests].filter(test).map(({ path }) => path));
+  t.strictSame(
+    pathsWhere(({ headers }) => !headers['x-through']),
+    new Set(['/authorize']),
+    "the browser's alone",
+  );
+  t.strictSame(
+    pathsWhere(({ headers }) => headers['x-through']),
+    new Set(['/mcp', RESOURCE_METADATA, ISSUER_METADATA, '/register', '/token', '/revoke']),
+  );
+});
+
 t.test('unfit options are refused at once', async (t) => {
   t.throws(() => oauth({ clientSecret: 'x' }), /needs the client's id/);
   t.throws(() => oauth({ clientMetadataUrl: 'https://app.example' }), /have a path/);

@@ -61,6 +61,9 @@ interface Pending {
 const NOT_ABOUT_PROMPT =
   /^(access_denied|invalid_(scope|client)|unauthorized_client|server_error|temporarily_unavailable)$/;
 
+/** A page may connect twice as it loads. The second connection must wait for this, and not navigate away again. */
+const resuming = new Map<string, Promise<Login>>();
+
 const storageKey = ({ endpoint }: Network): string => `mcpwire-login ${endpoint}`;
 
 export async function runCodeFlow(options: CodeFlowOptions, attempt: Attempt, network: Network): Promise<Login> {
@@ -91,14 +94,20 @@ export function resumeCodeFlow(
   pageUrl: string,
   network: Network,
 ): Promise<Login> | undefined {
+  const key = storageKey(network);
   const storage = currentPage()?.storage;
-  const pending = parseObject(storage?.getItem(storageKey(network)) ?? '') as Pending | undefined;
+  const pending = parseObject(storage?.getItem(key) ?? '') as Pending | undefined;
   const response = new URL(pageUrl).searchParams;
-  if (!pending || response.get('state') !== pending.state) return undefined;
-  storage?.removeItem(storageKey(network));
-  return finish(pending, response, network)
-    .then((result) => ('tokens' in result ? result : runCodeFlow(options, result, network)))
-    .catch(asPermanent);
+  if (!pending || response.get('state') !== pending.state) return resuming.get(key);
+  storage?.removeItem(key);
+  // The code works once, so this goes on even if the connection that began it is closed.
+  const shared = { ...network, signal: undefined };
+  const login = finish(pending, response, shared)
+    .then((result) => ('tokens' in result ? result : runCodeFlow(options, result, shared)))
+    .catch(asPermanent)
+    .finally(() => resuming.delete(key));
+  resuming.set(key, login);
+  return login;
 }
 
 function requirePkce({ issuer, code_challenge_methods_supported: methods }: AuthorizationServer): void {

@@ -2,6 +2,7 @@
  * Keeps new tokens that a store failed to save. The refresh token in the store may be spent by then, so these are the
  * only copy of the login. They are used in place of the stored ones, and saved as soon as the store works again.
  */
+import { McpwireError, messageOf } from '../../jsonrpc/errors.ts';
 import { loginId, type Login, type TokenStore } from './token-store.ts';
 
 const RETRY_MS = 1000;
@@ -33,7 +34,7 @@ export function keepUnsavedTokens(store: TokenStore): TokenStore {
     } catch (error) {
       if (made) unsaved.set(loginId(key), made);
       if (unsaved.size > 0) saveLater();
-      throw error;
+      return rethrow(error);
     }
   };
 
@@ -47,5 +48,12 @@ export function keepUnsavedTokens(store: TokenStore): TokenStore {
     retry.unref?.();
   }
 
-  return { list: async () => (await store.list()).map(newest), update };
+  return { list: async () => Promise.resolve(store.list()).then((logins) => logins.map(newest), rethrow), update };
+}
+
+/** A user's store may throw any value. */
+function rethrow(thrown: unknown): never {
+  throw thrown instanceof Error
+    ? thrown
+    : new McpwireError('STORE_FAILED', `The token store failed: ${messageOf(thrown)}`);
 }
