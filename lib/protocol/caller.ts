@@ -11,6 +11,7 @@ export interface Caller extends Arrival {
   readonly principal: Principal | undefined;
   /** Of the HTTP request that brought the message, or of the WebSocket's upgrade. Absent on stdio. */
   readonly headers?: HeaderReader | undefined;
+  readonly connection?: CallerConnection | undefined;
   /** Absent on a POST that belongs to no session. */
   readonly session?: Session | undefined;
   /** The revision of a legacy request that has no session to say so. */
@@ -19,6 +20,14 @@ export interface Caller extends Arrival {
   readonly listens?: Set<() => void>;
   /** The transport has already refused the request with this error. Middleware still sees it; no method does. */
   readonly refusal?: RpcError | undefined;
+}
+
+/** The HTTP request or the channel that brought a message. */
+export interface CallerConnection {
+  /** Whose limits it counts toward: the principal or, with no tokens, the address. */
+  readonly callerId: string | undefined;
+  /** For a handler that is about to return. Resolves when its response has left this process, or never can. */
+  sent(): Promise<void>;
 }
 
 export interface HeaderReader {
@@ -50,6 +59,7 @@ export interface Session {
   readonly dispatcher: Dispatcher<Caller>;
   /** For messages that belong to no request: the channel, or the GET stream. */
   readonly route: Route;
+  /** This and `watch` reject with a refusal if the session would remember too much. */
   update(changes: SessionState): Promise<void>;
   /** Resolves false, and adds none, if the session would then watch more than `maxTopics`. */
   watch(topics: readonly Topic[], maxTopics: number): Promise<boolean>;

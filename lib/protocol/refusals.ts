@@ -3,7 +3,7 @@
  *
  * They are recognised by the identity of their `data`, so no error that a handler throws can pass for one of them.
  */
-import { INTERNAL_ERROR, RpcError } from '../jsonrpc/errors.ts';
+import { INTERNAL_ERROR, isRpcError, RpcError } from '../jsonrpc/errors.ts';
 import type { Response } from '../jsonrpc/messages.ts';
 import { HEADER_MISMATCH } from './meta.ts';
 import { NOT_RUN } from './not-run.ts';
@@ -25,8 +25,12 @@ export function shuttingDown(): RpcError {
   return new RpcError(INTERNAL_ERROR, 'The server is shutting down. The request was not run.', SHUTTING_DOWN);
 }
 
-/** For `.catch` on a call to the store. The store's own error may name its address, so it goes no further. */
-export function storeFailed(): never {
+/**
+ * For `.catch` on a call to the store, or to a session. A refusal that names a limit passes. The store's own error may
+ * name its address, so it goes no further.
+ */
+export function storeFailed(error?: unknown): never {
+  if (isRpcError(error)) throw error;
   throw unavailable("The server's store cannot be reached.");
 }
 

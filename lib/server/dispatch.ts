@@ -17,6 +17,7 @@ import { newestRevision } from '../protocol/revisions.ts';
 import type { OpaqueStore, Store } from '../store/contract.ts';
 import { memoryStore } from '../store/memory.ts';
 import { readLimits, type Limits } from '../transports/server-limits.ts';
+import { SessionBytes } from '../transports/server-session-bytes.ts';
 import type { ServerState } from '../transports/server-state.ts';
 import { Usage } from '../transports/server-usage.ts';
 import { encodeUtf8 } from '../wire/bytes.ts';
@@ -45,6 +46,7 @@ export function serverState(served: Servable, options: StateOptions, { outlivesR
   const server: ServerState = {
     limits,
     usage: new Usage(limits),
+    sessionBytes: new SessionBytes(limits),
     outlivesRequests,
     onDrain: [],
     store: (options.store as Store | undefined) ?? memoryStore(),

@@ -8,8 +8,9 @@
  *   leases     proof that the replica which runs a request is still alive
  *   tasks      work that outlives its request (task-contract.ts)
  *
- * A store knows nothing of MCP: to it, every message is text. A method rejects only when the store cannot be reached,
- * and does so promptly; the server then answers 503. Calls that one process makes take effect in the order made.
+ * A store knows nothing of MCP: to it, every message is text. A method rejects only with `LimitReached`, or when the
+ * store cannot be reached, and does so promptly; the server then answers 503. Calls that one process makes take effect
+ * in the order made. What a listener or a follower throws is reported, and harms nothing else.
  */
 import type { TaskStore } from './task-contract.ts';
 
@@ -18,12 +19,47 @@ export type SessionFields = Readonly<Record<string, unknown>>;
 
 export interface StoreLimits {
   readonly maxSessions: number;
+  readonly maxSessionsPerPrincipal: number;
+  readonly maxSubscriptionBytes: number;
+  readonly maxCallerSessionBytes: number;
+  readonly maxTotalSessionBytes: number;
   readonly sessionIdleMs: number;
   readonly maxReplayEvents: number;
   readonly maxReplayBytes: number;
   /** Of all sessions together. */
   readonly maxTotalReplayBytes: number;
 }
+
+/** The call would have passed a limit, and has stored nothing. */
+export class LimitReached extends Error {
+  readonly limit: keyof StoreLimits;
+
+  constructor(limit: keyof StoreLimits) {
+    super(`The limit ${limit} is reached.`);
+    this.limit = limit;
+  }
+}
+
+/** Who opens a session, and where. */
+export interface Opener {
+  /** From `callerName`. */
+  readonly caller: string;
+  /** The session is in use there, as after `readSession`. */
+  readonly replica: string;
+}
+
+/** Whose share a session counts toward: its principal's or, with no tokens, its address's. It is stored, so it is fixed. */
+export function callerName(principal: string | undefined, address = ''): string {
+  return principal === undefined ? `address:${address}` : `principal:${JSON.stringify(principal)}`;
+}
+
+/** An address may be a proxy's, with any number of clients behind it, so only a principal's sessions displace its own. */
+export function isPrincipal(caller: string): boolean {
+  return caller.startsWith('principal:');
+}
+
+/** A replica's word that a session is in use holds for at least this long, and no longer if the replica is lost. */
+export const IN_USE_MS = 60_000;
 
 export interface LoggedEvent {
   /** Its number in its stream: 1, 2, 3… The stream's name and this number make the SSE event id. */
@@ -64,17 +100,25 @@ export interface Store extends OpaqueStore {
    */
   use(report?: (error: Error) => void): () => Promise<void>;
 
-  /** Resolves false, and makes nothing, if `maxSessions` exist. The session keeps these limits until it ends. */
-  createSession(id: string, fields: SessionFields, limits: StoreLimits): Promise<boolean>;
-  /** Reading a session restarts its idle time. */
-  readSession(id: string): Promise<SessionFields | undefined>;
+  /**
+   * Ends an idle session to make room, if need be: past `maxSessionsPerPrincipal` the principal's own oldest, and past
+   * `maxSessions` the oldest of the caller that has the most, if that would still have as many as the opener. Resolves
+   * false, and makes nothing, if `maxSessions` leaves no room. The session keeps these limits until it ends.
+   */
+  createSession(id: string, fields: SessionFields, limits: StoreLimits, opener?: Opener): Promise<boolean>;
+  /** Reading a session restarts its idle time. With a `replica`, it is not idle until that releases it. */
+  readSession(id: string, replica?: string): Promise<SessionFields | undefined>;
+  releaseSession(id: string, replica: string): Promise<void>;
+  /** Those that have ended, or that the store has lost in whole or in part. Asking is no use of a session. */
+  missingSessions(ids: readonly string[]): Promise<string[]>;
   updateSession(id: string, fields: SessionFields): Promise<void>;
   /** Also deletes its events and its watched topics, as expiry does. */
   deleteSession(id: string): Promise<void>;
 
   /**
    * Adds an event to a stream, creating the stream if it is new, and resolves to the event's position. The oldest
-   * events are dropped to make room. An event too large to keep still gets a position and reaches the follower.
+   * events are dropped to make room: the session's own or, past `maxTotalReplayBytes`, those of the caller that has the
+   * most. An event too large to keep still gets a position and reaches the follower.
    * Resolves undefined, and adds nothing, if the session is gone or the stream has had its `last` event.
    */
   append(session: string, stream: string, data: string, last?: boolean): Promise<number | undefined>;

@@ -1,11 +1,13 @@
 /**
  * The memory store's event log.
  *
- * Each kept event is in two queues: its session's and that of all sessions. Both are in order of age, so the oldest
- * event of all is also the oldest of its session, and dropping it takes constant time.
+ * Each kept event is in two queues: its session's and its caller's. Both are in order of age, so the oldest event of a
+ * caller is also the oldest of its session, and dropping it takes no search.
  */
-import { encodeUtf8 } from '../wire/bytes.ts';
+import { decodeUtf8, encodeUtf8 } from '../wire/bytes.ts';
+import { Chain, type Link } from './chain.ts';
 import type { Follower, LoggedEvent, Stop, StoreLimits } from './contract.ts';
+import { Ranking } from './ranking.ts';
 
 interface Stream {
   readonly name: string;
@@ -19,43 +21,60 @@ interface Stream {
   follower?: Follower;
 }
 
-interface Entry extends LoggedEvent {
+interface Entry {
   readonly log: SessionLog;
   readonly stream: Stream;
+  readonly position: number;
+  readonly data: string | Uint8Array;
   readonly bytes: number;
   nextInSession?: Entry;
-  older?: Entry;
-  newer?: Entry;
+  link?: Link<Entry>;
 }
 
 /** About what an entry costs beyond its text. Without it, empty events would be free. */
 const ENTRY_BYTES = 100;
+/** A longer event is kept as UTF-8, which is outside the JavaScript heap and takes no more than it is counted as. */
+const MAX_TEXT_BYTES = 2048;
 
-/** The kept events of every session, oldest first. */
+interface CallerEvents {
+  readonly entries: Chain<Entry>;
+  bytes: number;
+}
+
+/** The kept events of every caller. */
 export class AllEvents {
-  oldest?: Entry;
   bytes = 0;
-  #newest?: Entry;
+  readonly #callers = new Map<string, CallerEvents>();
+  readonly #ranking = new Ranking<CallerEvents>();
 
-  add(entry: Entry): void {
-    entry.older = this.#newest;
-    if (this.#newest) this.#newest.newer = entry;
-    else this.oldest = entry;
-    this.#newest = entry;
-    this.bytes += entry.bytes;
+  /** The oldest of the caller that has the most. */
+  get nextToDrop(): Entry | undefined {
+    return this.#ranking.first?.entries.oldest;
   }
 
-  remove({ older, newer, bytes }: Entry): void {
-    if (older) older.newer = newer;
-    else this.oldest = newer;
-    if (newer) newer.older = older;
-    else this.#newest = older;
-    this.bytes -= bytes;
+  add(caller: string, entry: Entry): void {
+    const events = this.#callers.get(caller) ?? { entries: new Chain<Entry>(), bytes: 0 };
+    this.#callers.set(caller, events);
+    entry.link = events.entries.add(entry);
+    this.#count(events, entry.bytes);
+  }
+
+  remove(caller: string, entry: Entry): void {
+    const events = this.#callers.get(caller)!;
+    events.entries.remove(entry.link);
+    this.#count(events, -entry.bytes);
+    if (events.bytes === 0) this.#callers.delete(caller);
+  }
+
+  #count(events: CallerEvents, bytes: number): void {
+    this.bytes += bytes;
+    this.#ranking.set(events, (events.bytes += bytes));
   }
 }
 
 export class SessionLog {
   readonly #all: AllEvents;
+  readonly #caller: string;
   readonly #limits: StoreLimits;
   readonly #streams = new Map<string, Stream>();
   #oldest?: Entry;
@@ -63,7 +82,8 @@ export class SessionLog {
   #count = 0;
   #bytes = 0;
 
-  constructor(all: AllEvents, limits: StoreLimits) {
+  constructor(all: AllEvents, caller: string, limits: StoreLimits) {
+    this.#caller = caller;
     this.#all = all;
     this.#limits = limits;
   }
@@ -74,7 +94,9 @@ export class SessionLog {
     this.#streams.set(name, stream);
     const position = ++stream.length;
     stream.finished = last;
-    this.#keep({ log: this, stream, position, data, bytes: encodeUtf8(data).length + name.length + ENTRY_BYTES });
+    const utf8 = encodeUtf8(data);
+    const bytes = utf8.length + name.length + ENTRY_BYTES;
+    this.#keep({ log: this, stream, position, data: utf8.length > MAX_TEXT_BYTES ? utf8 : data, bytes });
 
     stream.follower?.events([{ position, data }]);
     if (last) endFollower(stream);
@@ -89,8 +111,9 @@ export class SessionLog {
 
     const missed: LoggedEvent[] = [];
     for (let entry = this.#oldest; entry; entry = entry.nextInSession) {
-      if (entry.stream === stream && entry.position > after)
-        missed.push({ position: entry.position, data: entry.data });
+      const { position, data } = entry;
+      if (entry.stream !== stream || position <= after) continue;
+      missed.push({ position, data: typeof data === 'string' ? data : decodeUtf8(data) });
     }
     stream.follower = follower;
     follower.events(missed);
@@ -117,10 +140,10 @@ export class SessionLog {
     this.#count++;
     this.#bytes += entry.bytes;
     entry.stream.kept++;
-    this.#all.add(entry);
+    this.#all.add(this.#caller, entry);
 
     while (this.#count > maxReplayEvents || this.#bytes > maxReplayBytes) this.#dropOldest();
-    while (this.#all.oldest && this.#all.bytes > maxTotalReplayBytes) this.#all.oldest.log.#dropOldest();
+    while (this.#all.bytes > maxTotalReplayBytes) this.#all.nextToDrop!.log.#dropOldest();
   }
 
   #dropOldest(): void {
@@ -130,7 +153,7 @@ export class SessionLog {
     if (!this.#oldest) this.#newest = undefined;
     this.#count--;
     this.#bytes -= entry.bytes;
-    this.#all.remove(entry);
+    this.#all.remove(this.#caller, entry);
 
     const { stream } = entry;
     stream.kept--;

@@ -5,19 +5,12 @@
  * are never looked up again.
  */
 import { unref } from '../wire/timers.ts';
-import { GET_STREAM } from './contract.ts';
-import type { Follower, SessionFields, Stop, Store, StoreLimits } from './contract.ts';
-import { AllEvents, SessionLog } from './memory-log.ts';
+import { callerName, GET_STREAM } from './contract.ts';
+import type { Follower, Opener, SessionFields, Stop, Store, StoreLimits } from './contract.ts';
+import { Users, type Report } from './listeners.ts';
+import { MemorySessions, type Session } from './memory-sessions.ts';
 import { MemoryTasks } from './memory-tasks.ts';
-
-interface Session {
-  readonly id: string;
-  readonly limits: StoreLimits;
-  readonly log: SessionLog;
-  readonly topics: Set<string>;
-  fields: SessionFields;
-  expiresAt: number;
-}
+import { bytesOfFields, bytesOfTopics } from './session-bytes.ts';
 
 const SWEEP_MS = 1000;
 
@@ -28,49 +21,64 @@ export function memoryStore(): Store {
 
 class MemoryStore implements Store {
   readonly tasks = new MemoryTasks();
-  readonly #sessions = new Map<string, Session>();
-  readonly #events = new AllEvents();
+  readonly #users = new Users();
+  readonly #sessions = new MemorySessions((session) => {
+    for (const topic of session.topics) this.#watchers.delete(topic, session);
+  });
   readonly #watchers = new ByTopic<Session>();
   readonly #subscribers = new ByTopic<{ listener: (message: string) => void }>();
   readonly #leases = new Map<string, number>();
   #key?: Uint8Array;
 
-  use(): () => Promise<void> {
+  use(report?: Report): () => Promise<void> {
+    const removeUser = this.#users.add(report);
     const sweeper = unref(setInterval(() => this.#sweep(), SWEEP_MS));
-    return async () => clearInterval(sweeper);
+    return async () => {
+      removeUser();
+      clearInterval(sweeper);
+    };
   }
 
-  async createSession(id: string, fields: SessionFields, limits: StoreLimits): Promise<boolean> {
-    if (this.#sessions.size >= limits.maxSessions) this.#sweep();
-    if (this.#sessions.size >= limits.maxSessions) return false;
-    const log = new SessionLog(this.#events, limits);
-    const expiresAt = performance.now() + limits.sessionIdleMs;
-    this.#sessions.set(id, { id, limits, log, topics: new Set(), fields, expiresAt });
-    return true;
+  async createSession(id: string, fields: SessionFields, limits: StoreLimits, opener?: Opener): Promise<boolean> {
+    const session = this.#sessions.create(id, fields, limits, opener?.caller ?? callerName(undefined));
+    if (session) this.#sessions.touch(session, opener?.replica);
+    return session !== undefined;
   }
 
-  async readSession(id: string): Promise<SessionFields | undefined> {
-    const session = this.#find(id);
-    if (session) session.expiresAt = performance.now() + session.limits.sessionIdleMs;
+  async readSession(id: string, replica?: string): Promise<SessionFields | undefined> {
+    const session = this.#sessions.find(id);
+    if (session) this.#sessions.touch(session, replica);
     return session?.fields;
   }
 
-  async updateSession(id: string, fields: SessionFields): Promise<void> {
-    const session = this.#find(id);
-    if (session) session.fields = { ...session.fields, ...fields };
+  async releaseSession(id: string, replica: string): Promise<void> {
+    const session = this.#sessions.find(id);
+    if (session) this.#sessions.release(session, replica);
+  }
+
+  async missingSessions(ids: readonly string[]): Promise<string[]> {
+    return ids.filter((id) => !this.#sessions.find(id));
+  }
+
+  async updateSession(id: string, changes: SessionFields): Promise<void> {
+    const session = this.#sessions.find(id);
+    if (!session) return;
+    const fields = { ...session.fields, ...changes };
+    this.#sessions.resize(session, bytesOfFields(fields), session.topicBytes);
+    session.fields = fields;
   }
 
   async deleteSession(id: string): Promise<void> {
-    const session = this.#sessions.get(id);
-    if (session) this.#discard(session);
+    const session = this.#sessions.find(id);
+    if (session) this.#sessions.delete(session);
   }
 
   async append(session: string, stream: string, data: string, last = false): Promise<number | undefined> {
-    return this.#find(session)?.log.append(stream, data, last);
+    return this.#sessions.find(session)?.log.append(stream, data, last);
   }
 
   async follow(session: string, stream: string, after: number, follower: Follower): Promise<Stop | undefined> {
-    return this.#find(session)?.log.follow(stream, after, follower);
+    return this.#sessions.find(session)?.log.follow(stream, after, this.#users.guardFollower(follower));
   }
 
   async publish(topic: string, message: string): Promise<boolean> {
@@ -81,16 +89,17 @@ class MemoryStore implements Store {
   }
 
   async subscribe(topic: string, listener: (message: string) => void): Promise<Stop> {
-    const subscriber = { listener };
+    const subscriber = { listener: this.#users.guard(listener) };
     this.#subscribers.add(topic, subscriber);
     return () => this.#subscribers.delete(topic, subscriber);
   }
 
   async watch(id: string, topics: readonly string[], maxTopics: number): Promise<boolean> {
-    const session = this.#find(id);
+    const session = this.#sessions.find(id);
     if (!session) return true;
     const added = topics.filter((topic) => !session.topics.has(topic));
     if (session.topics.size + added.length > maxTopics) return false;
+    this.#sessions.resize(session, session.fieldBytes, session.topicBytes + bytesOfTopics(added));
     for (const topic of added) {
       session.topics.add(topic);
       this.#watchers.add(topic, session);
@@ -99,12 +108,11 @@ class MemoryStore implements Store {
   }
 
   async unwatch(id: string, topics: readonly string[]): Promise<void> {
-    const session = this.#find(id);
+    const session = this.#sessions.find(id);
     if (!session) return;
-    for (const topic of topics) {
-      session.topics.delete(topic);
-      this.#watchers.delete(topic, session);
-    }
+    const removed = topics.filter((topic) => session.topics.delete(topic));
+    for (const topic of removed) this.#watchers.delete(topic, session);
+    this.#sessions.resize(session, session.fieldBytes, session.topicBytes - bytesOfTopics(removed));
   }
 
   async renewLease(name: string, ms: number): Promise<void> {
@@ -119,22 +127,9 @@ class MemoryStore implements Store {
     return (this.#key ??= crypto.getRandomValues(new Uint8Array(32)));
   }
 
-  #find(id: string): Session | undefined {
-    const session = this.#sessions.get(id);
-    if (!session || session.expiresAt > performance.now()) return session;
-    this.#discard(session);
-    return undefined;
-  }
-
-  #discard(session: Session): void {
-    this.#sessions.delete(session.id);
-    for (const topic of session.topics) this.#watchers.delete(topic, session);
-    session.log.discard();
-  }
-
   #sweep(): void {
     const now = performance.now();
-    for (const session of this.#sessions.values()) if (session.expiresAt <= now) this.#discard(session);
+    this.#sessions.sweep();
     for (const [name, expiresAt] of this.#leases) if (expiresAt <= now) this.#leases.delete(name);
     this.tasks.sweep(now);
   }

@@ -8,7 +8,7 @@ import { Dispatcher } from '../jsonrpc/dispatcher.ts';
 import { McpwireError } from '../jsonrpc/errors.ts';
 import { isId } from '../jsonrpc/messages.ts';
 import type { Route } from '../jsonrpc/transport.ts';
-import type { Caller, HeaderReader, Session, SessionState, Topic } from '../protocol/caller.ts';
+import type { Caller, CallerConnection, HeaderReader, Session, SessionState, Topic } from '../protocol/caller.ts';
 import type { Principal } from '../protocol/principal.ts';
 import { shuttingDown } from '../protocol/refusals.ts';
 import { findRevision } from '../protocol/revisions.ts';
@@ -17,6 +17,7 @@ import { sleep } from '../wire/timers.ts';
 import { Channel, type Duplex } from './channel.ts';
 import { batchRefused, deliverFrame, encodeResponses, Malformed, parseFrame } from './server-frames.ts';
 import type { Deliver, Responses } from './server-frames.ts';
+import type { Tally } from './server-session-bytes.ts';
 import type { ServerState } from './server-state.ts';
 import { Hold } from './server-usage.ts';
 
@@ -28,7 +29,7 @@ export interface ServerDuplex extends Duplex {
   readonly callerId?: string | undefined;
 }
 
-export class ChannelSession implements Session {
+export class ChannelSession implements Session, CallerConnection {
   readonly dispatcher: Dispatcher<Caller>;
   state: SessionState = {};
   readonly route: Route = {
@@ -44,12 +45,16 @@ export class ChannelSession implements Session {
   readonly #listens = new Set<() => void>();
   readonly #endListeners = new Set<() => void>();
   readonly #watched = new Map<string, Promise<Stop>>();
+  readonly #tally: Tally;
+  /** Resolves once every batch so far has its response. */
+  #batches: Promise<unknown> | undefined;
   #draining = false;
   #inputClosed = false;
 
   constructor(server: ServerState, duplex: ServerDuplex) {
     this.#server = server;
     this.#duplex = duplex;
+    this.#tally = server.sessionBytes.open(duplex.callerId);
     this.#channel = new Channel(duplex, (text, deliver) => this.#read(text, deliver));
     this.dispatcher = new Dispatcher<Caller>({
       maxInFlight: server.limits.maxInFlight,
@@ -66,18 +71,37 @@ export class ChannelSession implements Session {
     try {
       await this.#channel.run((message) => {
         const { principal, headers } = this.#duplex;
-        const caller = { route: this.route, principal, headers, session: this, listens: this.#listens };
+        const caller = {
+          route: this.route,
+          principal,
+          headers,
+          connection: this,
+          session: this,
+          listens: this.#listens,
+        };
         return this.dispatcher.receive(message, caller);
       });
     } finally {
       this.dispatcher.close(new McpwireError('CONNECTION_LOST', 'The client disconnected.'));
       for (const name of this.#watched.keys()) this.#stopWatching(name);
-      for (const listener of this.#endListeners) listener();
+      this.#tally.release();
+      for (const listener of this.#endListeners)
+        new Promise((resolve) => resolve(listener())).catch(this.#server.report);
     }
   }
 
   get busy(): boolean {
     return this.dispatcher.handling > 0;
+  }
+
+  get callerId(): string | undefined {
+    return this.#duplex.callerId;
+  }
+
+  async sent(): Promise<void> {
+    await sleep(0);
+    await this.#batches;
+    await this.#duplex.room();
   }
 
   /** Refuses new requests and ends the listens. Calls under way go on. */
@@ -103,12 +127,15 @@ export class ChannelSession implements Session {
   }
 
   async update(changes: SessionState): Promise<void> {
-    this.state = { ...this.state, ...changes };
+    const state = { ...this.state, ...changes };
+    this.#tally.setState(state);
+    this.state = state;
   }
 
   async watch(topics: readonly Topic[], maxTopics: number): Promise<boolean> {
     const added = topics.filter(({ name }) => !this.#watched.has(name));
     if (this.#watched.size + added.length > maxTopics) return false;
+    this.#tally.addTopics(added);
     const subscribing = added.map(({ name, notification }) => {
       const subscription = this.#server.store.subscribe(name, () => this.#send(JSON.stringify(notification)));
       this.#watched.set(name, subscription);
@@ -122,6 +149,7 @@ export class ChannelSession implements Session {
   }
 
   async unwatch(topics: readonly Topic[]): Promise<void> {
+    this.#tally.removeTopics(topics.filter(({ name }) => this.#watched.has(name)));
     for (const { name } of topics) this.#stopWatching(name);
   }
 
@@ -146,10 +174,11 @@ export class ChannelSession implements Session {
     else if (Array.isArray(frame) && !findRevision(this.state.protocolVersion)?.batches) this.refuse(batchRefused());
     else handled = deliverFrame(frame, deliver);
     if (!handled) return hold.release();
-    void handled.then((responses) => {
+    const responded = handled.then((responses) => {
       hold.release();
       if (responses) this.#respond(responses);
     });
+    if (Array.isArray(frame)) this.#batches = this.#batches?.then(() => responded) ?? responded;
   }
 
   #respond(responses: Responses): void {

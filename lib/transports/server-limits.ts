@@ -16,8 +16,12 @@ const ON_EVERY_TRANSPORT = {
   maxUnsentBytes: 16 * MIB,
   /** Resources that one session or one listen may subscribe to. */
   maxSubscriptions: 1024,
-  /** What one session or one listen remembers: the client's capabilities and name, and the URIs subscribed to. */
+  /** The size of those subscriptions. */
+  maxSubscriptionBytes: 4 * MIB,
+  /** What else one session remembers: the client's capabilities, name and roots. */
   maxSessionBytes: MIB,
+  /** What the sessions and listens of one caller remember together. */
+  maxCallerSessionBytes: 64 * MIB,
   /** How long a client has to answer a handler's questions. */
   inputTimeoutMs: 10 * MINUTE,
   /** How long calls get to finish when the server stops. */
@@ -40,8 +44,8 @@ const ON_A_NETWORK = {
   maxSessions: 20_000,
   /** Past it, that principal's own session that has been idle longest is ended. */
   maxSessionsPerPrincipal: 1000,
-  /** What all sessions remember together. One principal's may take a quarter of it. */
-  maxTotalSessionBytes: 64 * MIB,
+  /** The same as `maxCallerSessionBytes`, for all callers together. */
+  maxTotalSessionBytes: 256 * MIB,
   /** How long a session lives with no request, no call under way and no open stream. */
   sessionIdleMs: 30 * MINUTE,
   /** Events kept for one session to resume from. */

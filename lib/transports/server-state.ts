@@ -8,12 +8,14 @@ import type { Caller } from '../protocol/caller.ts';
 import type { MirroredParameter } from '../protocol/mirrored.ts';
 import type { Store } from '../store/contract.ts';
 import type { Limits } from './server-limits.ts';
+import type { SessionBytes } from './server-session-bytes.ts';
 import type { Usage } from './server-usage.ts';
 
 export interface ServerState {
   readonly store: Store;
   readonly limits: Limits;
   readonly usage: Usage;
+  readonly sessionBytes: SessionBytes;
   /** False for a fetch handler that keeps no sessions, whose process may end with each request. */
   readonly outlivesRequests: boolean;
   /** Called when the listener stops taking requests, so that work outside any request can wind down beside them. */

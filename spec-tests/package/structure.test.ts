@@ -18,7 +18,7 @@ const MAY_IMPORT = [
   ['store/redis/', ['store/', 'jsonrpc/errors.ts', 'wire/']],
   ['store/', ['wire/']],
   ['transports/http/server-router.ts', [...FOUNDATIONS, 'transports/']],
-  ['transports/', [...FOUNDATIONS, 'store/contract.ts', 'platform/', sharedByTransports]],
+  ['transports/', [...FOUNDATIONS, 'store/contract.ts', 'store/session-bytes.ts', 'platform/', sharedByTransports]],
   ['client/candidates.ts', [...FOUNDATIONS, 'client/', 'transports/']],
   ['client/', [...FOUNDATIONS, sharedByTransports]],
   [
@@ -30,11 +30,15 @@ const MAY_IMPORT = [
       'transports/server-state.ts',
       'transports/server-limits.ts',
       'transports/server-usage.ts',
+      'transports/server-session-bytes.ts',
     ],
   ],
   ['auth/', [...FOUNDATIONS, 'transports/http/']],
   ['agent/', ['index.ts', 'wire/', 'jsonrpc/']],
-  ['mailbox/', ['index.ts', 'server/index.ts', 'auth/', 'store/', 'version.ts', 'jsonrpc/errors.ts', 'wire/']],
+  [
+    'mailbox/',
+    ['index.ts', 'server/index.ts', 'server/context.ts', 'auth/', 'store/', 'version.ts', 'jsonrpc/errors.ts', 'wire/'],
+  ],
   ['check/', ['wire/', 'version.ts', 'jsonrpc/errors.ts', 'client/detect.ts', 'transports/stdio/', ...HTTP_PLUMBING]],
 ];
 

@@ -12,7 +12,7 @@ import type { Stop } from '../contract.ts';
 import { RedisConnection } from './connection.ts';
 
 /** A connection that only listens would never notice that Redis is gone, so it pings. */
-const PING_MS = 5000;
+const PING_MS = 1000;
 const RETRY_MS = 250;
 const LONG_OUTAGE_MS = 5000;
 

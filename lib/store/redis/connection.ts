@@ -6,15 +6,16 @@
  * or times out, its commands reject, and the next command connects again: recovery needs no timer and no state.
  */
 import { createHash } from 'node:crypto';
-import { createRequire } from 'node:module';
 import { isIP } from 'node:net';
 import type { Redis } from 'ioredis';
 import { parseAddress, type Address } from './address.ts';
+import loadIoredis from './ioredis.cts';
 
 /** For connecting, and for each reply. */
 const TIMEOUT_MS = 5000;
 /** Firewalls and NATs forget a connection that is idle for minutes. */
 const KEEP_ALIVE_MS = 30_000;
+const NOT_INSTALLED = 'Using Redis needs the package ioredis, which is not installed. Run: npm install ioredis';
 
 export type Argument = string | number | Buffer;
 
@@ -53,13 +54,13 @@ export class RedisConnection {
   constructor(url: string, events: ConnectionEvents = {}) {
     this.#address = parseAddress(url);
     this.#events = events;
-    requireIoredis();
+    if (isIoredisMissing()) throw new Error(NOT_INSTALLED);
   }
 
   /** Commands are sent in the order of these calls. One that rejects may or may not have had its effect. */
   async run<T>(command: (redis: Redis) => Promise<T>): Promise<T> {
     if (this.#closed) throw this.#failure('the connection has been closed');
-    const reply = (this.#client ??= this.#connect()).then((redis) =>
+    const reply = (this.#client ??= this.#connectOrForget()).then((redis) =>
       command(corked(redis)).catch((error: Error) => {
         const readOnly = redis === this.#connected && error.message.includes('READONLY');
         if (readOnly || error.name !== 'ReplyError') this.#drop(redis);
@@ -95,8 +96,16 @@ export class RedisConnection {
     if (this.#connected) this.#drop(this.#connected);
   }
 
+  #connectOrForget(): Promise<Redis> {
+    return this.#connect().catch((cause: unknown) => {
+      this.#client = undefined;
+      throw this.#failure(cause);
+    });
+  }
+
   async #connect(): Promise<Redis> {
-    const { default: ioredis } = await import('ioredis');
+    const ioredis = loadIoredis();
+    if (!ioredis) throw new Error(NOT_INSTALLED);
     const { secure, ...address } = this.#address;
     const redis = new ioredis.default({
       ...address,
@@ -120,8 +129,7 @@ export class RedisConnection {
     await redis.connect().catch((error: unknown) => (cause ??= error));
     if (cause !== undefined) {
       redis.stream?.destroy();
-      this.#client = undefined;
-      throw this.#failure(cause);
+      throw cause;
     }
 
     redis.on('message', (channel: string, text: string) => this.#events.onMessage?.(channel, text));
@@ -159,10 +167,11 @@ function corked(redis: Redis): Redis {
   return redis;
 }
 
-function requireIoredis(): void {
+function isIoredisMissing(): boolean {
   try {
-    createRequire(import.meta.url).resolve('ioredis');
+    return !loadIoredis();
   } catch {
-    throw new Error('Using Redis needs the package ioredis, which is not installed. Run: npm install ioredis');
+    // It is loaded again for each attempt to connect, which then fails with the cause.
+    return false;
   }
 }

@@ -71,13 +71,39 @@ local function dropOldest(id)
   return addBytes(id, -entry.bytes)
 end
 
+local function noteLogOf(id)
+  local record = recordOf(id)
+  if record then noteLog(id, record) end
+  return record
+end
+
+-- The session with the oldest event of the caller that has the most. Sessions that have no caller go by age alone.
+local function nextToTrim()
+  local oldest = redis.call('ZRANGE', OLDEST, 0, 0)[1]
+  if not oldest or not recordOf(oldest) then return oldest end
+  while true do
+    local caller = redis.call('ZRANGE', LOGS, -1, -1)[1]
+    if not caller then return oldest end
+    local id = redis.call('ZRANGE', OLDEST_OF .. caller, 0, 0)[1]
+    if id and redis.call('ZSCORE', OLDEST, id) then return id end
+    -- The caller's indexes are out of date.
+    if id then
+      noteLogOf(id)
+      redis.call('ZREM', OLDEST_OF .. caller, id)
+    else
+      rank(LOGS, caller, 0)
+    end
+  end
+end
+
 local function trimAll(maxBytes)
   sweep()
   while tonumber(redis.call('HGET', USAGE, 'bytes')) > maxBytes do
-    local id = redis.call('ZRANGE', OLDEST, 0, 0)[1]
+    local id = nextToTrim()
     -- The index is empty here only if Redis has evicted it.
     if not id then return end
     if exists(id) then dropOldest(id) else deleteSession(id) end
+    noteLogOf(id)
   end
 end
 
@@ -93,6 +119,7 @@ local function keep(id, limits, entry, data)
     bytes, totalBytes = dropOldest(id)
     count = count - 1
   end
+  noteLogOf(id)
   if totalBytes > limits.maxTotalReplayBytes then trimAll(limits.maxTotalReplayBytes) end
 end
 

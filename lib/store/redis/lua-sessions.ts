@@ -1,42 +1,13 @@
-/**
- * Sessions and their watches, as Lua that runs inside Redis. docs/replicas.md lays out the keys.
- *
- * All of a session, its log too, is one hash. It therefore expires whole, with no replica running, and no part can
- * outlive another. Five shared keys index the sessions and expire with the last of them. An index may still name a
- * session that has expired; the script that notices calls `deleteSession`.
- */
-export const SESSIONS = `
-local prefix = ARGV[1]
-local EXPIRIES, OLDEST, USAGE = prefix .. 'expiries', prefix .. 'oldest', prefix .. 'usage'
-local WATCHES, WATCHERS = prefix .. 'watches', prefix .. 'watchers'
+/** Sessions and their watches, as Lua that runs inside Redis. */
+import { CALLERS } from './lua-callers.ts';
+import { KEYS } from './lua-keys.ts';
 
-local function keyOf(id)
-  return prefix .. 'session:' .. id
-end
-
-local function exists(id)
-  return redis.call('EXISTS', keyOf(id)) == 1
-end
-
--- Redis's clock, since those of the replicas may differ.
-local function now()
-  local time = redis.call('TIME')
-  return time[1] * 1000 + math.floor(time[2] / 1000)
-end
-
-local function expireIndexes()
-  local latest = redis.call('ZRANGE', EXPIRIES, -1, -1, 'WITHSCORES')[2]
-  if not latest then return end
-  for _, key in ipairs({ EXPIRIES, OLDEST, USAGE, WATCHES, WATCHERS }) do
-    redis.call('PEXPIREAT', key, latest)
-  end
-end
-
-local function touch(id, idleMs)
+export const SESSIONS = `${KEYS}${CALLERS}
+local function touch(id, idleMs, caller)
   local expiresAt = now() + idleMs
   redis.call('PEXPIREAT', keyOf(id), expiresAt)
   redis.call('ZADD', EXPIRIES, expiresAt, id)
-  expireIndexes()
+  expireIndexes(caller)
 end
 
 -- Joins two texts into one member of a sorted set. The length makes it unambiguous, and equal first texts sort
@@ -57,11 +28,14 @@ local function pairedWith(index, first, from, count)
   return found
 end
 
+-- Returns those of the topics that were watched.
 local function unwatch(id, topics)
+  local removed = {}
   for _, topic in ipairs(topics) do
-    redis.call('ZREM', WATCHES, pair(id, topic))
+    if redis.call('ZREM', WATCHES, pair(id, topic)) == 1 then removed[#removed + 1] = topic end
     redis.call('ZREM', WATCHERS, pair(topic, id))
   end
+  return removed
 end
 
 local function deleteSession(id)
@@ -70,14 +44,21 @@ local function deleteSession(id)
   redis.call('ZREM', OLDEST, id)
   unwatch(id, pairedWith(WATCHES, id))
   local bytes = redis.call('HGET', USAGE, 'session:' .. id)
-  if not bytes then return end
-  redis.call('HDEL', USAGE, 'session:' .. id)
-  redis.call('HINCRBY', USAGE, 'bytes', 0 - bytes)
+  if bytes then
+    redis.call('HDEL', USAGE, 'session:' .. id)
+    redis.call('HINCRBY', USAGE, 'bytes', 0 - bytes)
+  end
+  forget(id)
 end
 
 -- Deletes a few expired sessions, since Redis does nothing else meanwhile. It runs for each new session, so it keeps
 -- up.
 local function sweep()
   for _, id in ipairs(redis.call('ZRANGEBYSCORE', EXPIRIES, '-inf', '(' .. now(), 'LIMIT', 0, 32)) do deleteSession(id) end
+  -- A 0.1.0 replica that deletes a session leaves its record.
+  for _, id in ipairs(redis.call('ZRANGEBYSCORE', DUE, '-inf', '(' .. now(), 'LIMIT', 0, 32)) do
+    local leftMs = redis.call('PTTL', keyOf(id))
+    if leftMs < 0 then deleteSession(id) else redis.call('ZADD', DUE, now() + leftMs, id) end
+  end
 end
 `;

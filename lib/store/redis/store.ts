@@ -5,7 +5,9 @@
  * bus. It remembers nothing that Redis does not also have, so any replica may be killed at any moment.
  */
 import { randomBytes, randomUUID } from 'node:crypto';
-import type { Follower, SessionFields, Stop, Store, StoreLimits } from '../contract.ts';
+import { LimitReached } from '../contract.ts';
+import type { Follower, Opener, SessionFields, Stop, Store, StoreLimits } from '../contract.ts';
+import { Users, type Report } from '../listeners.ts';
 import { parseAddress } from './address.ts';
 import { Bus } from './bus.ts';
 import { RedisConnection, type Argument, type Script } from './connection.ts';
@@ -22,9 +24,23 @@ export interface RedisStoreOptions {
   readonly keyPrefix?: string | undefined;
 }
 
-type Report = (error: Error) => void;
-
 const FORMAT = 'store:v1';
+/** So that Redis serves others in between. */
+const SESSIONS_AT_ONCE = 1000;
+const STORED_LIMITS = [
+  'maxSessions',
+  'sessionIdleMs',
+  'maxReplayEvents',
+  'maxReplayBytes',
+  'maxTotalReplayBytes',
+  'maxSessionsPerPrincipal',
+  'maxSubscriptionBytes',
+  'maxCallerSessionBytes',
+  'maxTotalSessionBytes',
+] as const;
+
+/** The limit that kept a script from its work, or null. */
+type Passed = keyof StoreLimits | null;
 
 /** Throws if the URL is bad or ioredis is not installed. Redis itself need not be up yet. */
 export function redisStore(options: RedisStoreOptions): Store {
@@ -40,7 +56,7 @@ class RedisStore implements Store {
   readonly #url: string;
   readonly #keys: string;
   readonly #channels: string;
-  readonly #users = new Set<{ report: Report | undefined }>();
+  readonly #users = new Users();
   #connections: { commands: RedisConnection; bus: Bus };
   #closed = false;
   #failing = false;
@@ -60,28 +76,43 @@ class RedisStore implements Store {
   use(report?: Report): () => Promise<void> {
     if (this.#closed) this.#connections = this.#newConnections();
     this.#closed = false;
-    const user = { report };
-    this.#users.add(user);
+    const removeUser = this.#users.add(report);
     // So that a wrong address or password is reported at the start, and not by the first client.
     this.sealingKey().catch(() => {});
     return async () => {
-      if (!this.#users.delete(user) || this.#users.size > 0) return;
+      if (!removeUser() || this.#users.size > 0) return;
       this.#closed = true;
       await Promise.all([this.#connections.bus.close(), this.#connections.commands.close()]);
     };
   }
 
-  async createSession(id: string, fields: SessionFields, limits: StoreLimits): Promise<boolean> {
-    return (await this.#run(scripts.CREATE, id, encodeFields(fields), encodeLimits(limits))) === 1;
+  async createSession(id: string, fields: SessionFields, limits: StoreLimits, opener?: Opener): Promise<boolean> {
+    const who = opener ? [opener.caller, opener.replica] : [];
+    const passed = await this.#run<Passed>(scripts.CREATE, id, encodeFields(fields), encodeLimits(limits), ...who);
+    if (passed && passed !== 'maxSessions') throw new LimitReached(passed);
+    return !passed;
   }
 
-  async readSession(id: string): Promise<SessionFields | undefined> {
-    const fields = await this.#run<string | null>(scripts.READ, id);
+  async readSession(id: string, replica?: string): Promise<SessionFields | undefined> {
+    const fields = await this.#run<string | null>(scripts.READ, id, ...(replica ? [replica] : []));
     return fields === null ? undefined : decodeFields(fields);
   }
 
+  async releaseSession(id: string, replica: string): Promise<void> {
+    await this.#run(scripts.RELEASE, id, replica);
+  }
+
+  async missingSessions(ids: readonly string[]): Promise<string[]> {
+    const missing: string[] = [];
+    for (let start = 0; start < ids.length; start += SESSIONS_AT_ONCE) {
+      missing.push(...(await this.#run<string[]>(scripts.MISSING, ...ids.slice(start, start + SESSIONS_AT_ONCE))));
+    }
+    return missing;
+  }
+
   async updateSession(id: string, fields: SessionFields): Promise<void> {
-    await this.#run(scripts.UPDATE, id, encodeFields(fields));
+    const passed = await this.#run<Passed>(scripts.UPDATE, id, encodeFields(fields));
+    if (passed) throw new LimitReached(passed);
   }
 
   async deleteSession(id: string): Promise<void> {
@@ -94,7 +125,9 @@ class RedisStore implements Store {
 
   async follow(session: string, stream: string, after: number, follower: Follower): Promise<Stop | undefined> {
     const channel = `${this.#channels}follower:${randomUUID()}`;
-    const reader = new StreamReader(follower, after, () => this.#run(scripts.TIME_LEFT, session));
+    const reader = new StreamReader(this.#users.guardFollower(follower), after, () =>
+      this.#run(scripts.TIME_LEFT, session),
+    );
     const unsubscribe = await this.#reportFailure(this.#connections.bus.subscribe(channel, reader));
     let replay: scripts.Replay | null = null;
     try {
@@ -114,11 +147,14 @@ class RedisStore implements Store {
   }
 
   subscribe(topic: string, listener: (message?: string) => void): Promise<Stop> {
-    return this.#reportFailure(this.#connections.bus.subscribe(this.#channelOf(topic), { onMessage: listener }));
+    const subscriber = { onMessage: this.#users.guard(listener) };
+    return this.#reportFailure(this.#connections.bus.subscribe(this.#channelOf(topic), subscriber));
   }
 
   async watch(session: string, topics: readonly string[], maxTopics: number): Promise<boolean> {
-    return (await this.#run(scripts.WATCH, session, maxTopics, ...topics)) === 1;
+    const passed = await this.#run<Passed | 'maxTopics'>(scripts.WATCH, session, maxTopics, ...topics);
+    if (passed && passed !== 'maxTopics') throw new LimitReached(passed);
+    return !passed;
   }
 
   async unwatch(session: string, topics: readonly string[]): Promise<void> {
@@ -163,7 +199,7 @@ class RedisStore implements Store {
       this.#failing = false;
       return result;
     } catch (error) {
-      if (!this.#failing) for (const { report } of this.#users) report?.(error as Error);
+      if (!this.#failing) this.#users.report(error);
       this.#failing = this.#users.size > 0;
       throw error;
     }
@@ -182,8 +218,7 @@ function decodeFields(text: string): SessionFields {
 }
 
 function encodeLimits(limits: StoreLimits): string {
-  const { maxSessions, sessionIdleMs, maxReplayEvents, maxReplayBytes } = limits;
   // JSON has no Infinity.
-  const maxTotalReplayBytes = Math.min(limits.maxTotalReplayBytes, Number.MAX_SAFE_INTEGER);
-  return JSON.stringify({ maxSessions, sessionIdleMs, maxReplayEvents, maxReplayBytes, maxTotalReplayBytes });
+  const finite = STORED_LIMITS.map((name) => [name, Math.min(limits[name], Number.MAX_SAFE_INTEGER) || undefined]);
+  return JSON.stringify(Object.fromEntries(finite));
 }

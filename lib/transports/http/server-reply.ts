@@ -6,7 +6,7 @@
  */
 import { errorResponse, INVALID_REQUEST, RpcError } from '../../jsonrpc/errors.ts';
 import type { Id, Response } from '../../jsonrpc/messages.ts';
-import type { HeaderReader } from '../../protocol/caller.ts';
+import type { CallerConnection, HeaderReader } from '../../protocol/caller.ts';
 import { isExpiredOrRevoked, type Principal } from '../../protocol/principal.ts';
 import { isInsufficientScope, isUnavailable, TOKEN_ENDED } from '../../protocol/refusals.ts';
 import { JSON_TYPE, SSE_TYPE } from '../../wire/header-values.ts';
@@ -48,7 +48,7 @@ const STREAM_HEADERS = {
 };
 const RETRY_AFTER = { 'retry-after': '1' };
 
-export class Reply implements HeaderReader {
+export class Reply implements HeaderReader, CallerConnection {
   readonly port: HttpPort;
   principal: Principal | undefined;
   corsHeaders: ResponseHeaders | undefined;
@@ -104,6 +104,10 @@ export class Reply implements HeaderReader {
       if (this.port.closed) resolve();
       else this.port.onClose(resolve);
     }));
+  }
+
+  sent(): Promise<void> {
+    return this.closed;
   }
 
   /** Sends a whole response, with a body of JSON text or with none. */

@@ -38,6 +38,8 @@ const MAX_SILENCE_MS = 1000;
 const RETRY_MS = 100;
 const RENEW_MS = 2500;
 const RENEWALS_PER_LEASE = 4;
+/** No longer name could come back in a `Last-Event-ID` header, so the stream of such a request is not logged. */
+const MAX_NAME_LENGTH = 8192;
 /** The data of a priming event. */
 const PRIMING = '';
 
@@ -51,6 +53,8 @@ export interface StreamSession extends Session {
   readonly state: StoredState;
   /** By stream, the connection to this replica that carries it. */
   readonly connections: Map<string, Reply>;
+  /** Settles when the latest replay is done. One runs at a time, since each may be the whole log. */
+  replaying: Promise<unknown> | undefined;
   update(changes: StoredState): Promise<void>;
 }
 
@@ -100,6 +104,8 @@ export class PostStream implements Route, Handling {
     const data = responses ? encodeResponses(responses, this.#session.server.report) : '';
     return this.#send(name, data, true).then(() => {
       clearInterval(this.#renewal);
+      // The lease is of no more use, and takes room until it runs out.
+      if (this.#logging) this.#session.server.store.renewLease(name, 1).catch(() => {});
       release(this.#session, name, reply);
       reply.end();
     });
@@ -115,7 +121,7 @@ export class PostStream implements Route, Handling {
   openStream(): string {
     if (this.#name !== undefined) return this.#name;
     const name = (this.#name = streamName(this.#ids));
-    this.#logging = this.#reply.writable;
+    this.#logging = this.#reply.writable && name.length <= MAX_NAME_LENGTH;
     this.#session.connections.set(name, this.#reply);
 
     const everyMs = renewalMs(this.#session);
@@ -180,10 +186,11 @@ export async function serveGet(
     end: () =>
       reply.streaming || isGetStream ? reply.end() : reply.send(204, undefined, { 'content-type': SSE_TYPE }),
   };
-  const following = position
-    ? session.server.store.follow(session.id, name, Number(position), follower)
-    : followGetStream(session, follower);
-  const stop = await following.catch(storeFailed);
+  const follow = (): Promise<Stop | undefined> =>
+    position
+      ? session.server.store.follow(session.id, name, Number(position), follower)
+      : followGetStream(session, follower);
+  const stop = await (session.replaying = session.replaying?.then(follow, follow) ?? follow()).catch(storeFailed);
   if (!stop) {
     const limits = 'maxReplayEvents, maxReplayBytes, maxTotalReplayBytes';
     throw new HttpError(410, `The events after this Last-Event-ID are not kept (${limits}).`);

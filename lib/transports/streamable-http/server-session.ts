@@ -9,26 +9,36 @@
  * only while it has a call or a stream of it. What concerns a call that runs elsewhere (its cancellation, the response
  * to its question, the session's end) is broadcast to all replicas, and the one that has the call acts.
  *
+ * A session with no call and no stream is idle, and the store may end it to make room. The store may also lose it, to a
+ * flush or an eviction. Neither is announced, so each second a replica asks whether those that it holds still exist.
+ *
  * The session's streams, and `Last-Event-ID`, are in server-resume.ts.
  */
 import { Dispatcher, Incoming, runHandler } from '../../jsonrpc/dispatcher.ts';
 import { McpwireError } from '../../jsonrpc/errors.ts';
-import { InFlightSet } from '../../jsonrpc/in-flight.ts';
+import { InFlight, InFlightSet } from '../../jsonrpc/in-flight.ts';
 import { isRequest, isResponse, type Message, type Request, type Response } from '../../jsonrpc/messages.ts';
 import type { Route } from '../../jsonrpc/transport.ts';
 import type { Caller, Topic } from '../../protocol/caller.ts';
 import { storeFailed } from '../../protocol/refusals.ts';
 import { findRevision, type Revision } from '../../protocol/revisions.ts';
-import type { SessionFields, Stop } from '../../store/contract.ts';
+import { callerName, IN_USE_MS, type SessionFields, type Stop } from '../../store/contract.ts';
 import { newSessionId, tooManySessions, type Connections } from '../http/server-connections.ts';
 import { HttpError, type Reply } from '../http/server-reply.ts';
 import { deliverFrame, messagesIn, NO_ROUTE, type Batch, type Deliver } from '../server-frames.ts';
+import { bytesOf, checkState, checkTopics, storeRefused } from '../server-session-bytes.ts';
 import type { ServerState } from '../server-state.ts';
 import { getStreamRoute, PostStream, serveGet, type StoredState, type StreamSession } from './server-resume.ts';
+import { Revocations } from './server-revocation.ts';
 
 const SESSION_HEADER = 'mcp-session-id';
 /** The topic on which replicas broadcast. */
 const NOTICES = 'notices';
+const CHECK_MS = 1000;
+/** A check that is slow puts off the next, up to this long. */
+const MAX_CHECK_MS = 10_000;
+/** Idle sessions are asked about less often: all that a replica keeps of one is which tokens to watch. */
+const CHECKS_PER_IDLE_CHECK = 5;
 
 /** What one replica tells the others about a session. */
 type Notice = { message: Message } | { resumed: string } | { ended: true };
@@ -37,13 +47,18 @@ export class Sessions {
   readonly #server: ServerState;
   readonly #connections: Connections;
   readonly #active = new Map<string, ActiveSession>();
-  /** Tells this replica's broadcasts from the others'. */
+  /** By session, how many requests here are using it. While any is, the store knows that it is not idle. */
+  readonly #uses = new InFlight<string, number>();
+  readonly #revocations: Revocations;
   #replicaId: string | undefined;
   #subscription: Promise<Stop> | undefined;
+  #nextCheckAt = 0;
+  #checks = 0;
 
   constructor(server: ServerState, connections: Connections) {
     this.#server = server;
     this.#connections = connections;
+    this.#revocations = new Revocations(server.store, (id) => this.#end(id));
     connections.timers.add((now) => this.#tick(now));
   }
 
@@ -56,14 +71,14 @@ export class Sessions {
 
       const ids = messages.filter(isRequest).map(({ id }) => id);
       const route = new PostStream(session, reply, Array.isArray(frame) ? ids : ids[0]);
-      const caller: Caller = { route, principal: reply.principal, headers: reply, session };
+      const caller: Caller = { route, principal: reply.principal, headers: reply, connection: reply, session };
       const deliver: Deliver = (message) =>
         concernsACall(message) ? undefined : session.dispatcher.receive(message, caller);
       const responses = await deliverFrame(frame, deliver);
       if (ids.length === 0 && responses === undefined) reply.send(202);
       else await route.finish(responses);
     } finally {
-      session.replies.delete(reply);
+      this.#leave(session, reply);
     }
   }
 
@@ -74,14 +89,12 @@ export class Sessions {
     try {
       await serveGet(session, reply, (stream) => this.#broadcast(session.id, { resumed: stream }));
     } finally {
-      session.replies.delete(reply);
+      this.#leave(session, reply);
     }
   }
 
   async delete(reply: Reply): Promise<void> {
-    const { id } = await this.#read(reply);
-    await this.#server.store.deleteSession(id).catch(storeFailed);
-    await this.#broadcast(id, { ended: true });
+    await this.#end((await this.#read(reply)).id);
     reply.send(204);
   }
 
@@ -101,57 +114,120 @@ export class Sessions {
     );
   }
 
+  /** Tells this replica's broadcasts, and its use of a session, from the others'. */
+  get #replica(): string {
+    return (this.#replicaId ??= crypto.randomUUID());
+  }
+
   async #initialize(reply: Reply, request: Request): Promise<void> {
     const { store, limits, handleRequest } = this.#server;
     const { principal } = reply;
     const id = await newSessionId();
     const fields = { owner: principal?.id ?? null };
-    if (!(await store.createSession(id, fields, limits).catch(storeFailed))) throw tooManySessions(limits);
+    const opener = { caller: callerName(principal?.id, reply.port.peer), replica: this.#replica };
+    const created = store.createSession(id, fields, limits, opener);
+    if (!(await created.catch((error: unknown) => storeRefused(error, limits)))) throw tooManySessions(limits);
 
+    this.#use(id);
     const session = this.#activate(id, {}, reply);
-    const caller: Caller = { route: NO_ROUTE, principal, headers: reply, session };
-    const response = await runHandler(handleRequest, request, new Incoming(caller));
-    session.replies.delete(reply);
+    let response: Response | undefined;
+    try {
+      await this.#revocations.note(id, fields, reply)?.catch(storeFailed);
+      const caller: Caller = { route: NO_ROUTE, principal, headers: reply, connection: reply, session };
+      response = await runHandler(handleRequest, request, new Incoming(caller));
+    } finally {
+      this.#leave(session, reply);
+    }
     if (response && 'result' in response) return reply.respond(response, 200, { [SESSION_HEADER]: id });
     session.receive({ ended: true });
     await store.deleteSession(id).catch(storeFailed);
     if (response) reply.respond(response);
   }
 
-  async #read({ port, principal }: Reply): Promise<{ id: string; fields: SessionFields }> {
-    const id = port.header(SESSION_HEADER);
-    if (!id) throw new HttpError(400, 'The Mcp-Session-Id header is missing. Send initialize to start a session.');
-    const fields = await this.#server.store.readSession(id).catch(storeFailed);
-    if (fields?.owner === (principal?.id ?? null)) return { id, fields };
+  async #read(reply: Reply, replica?: string): Promise<{ id: string; fields: SessionFields }> {
+    const id = sessionIdOf(reply);
+    const revoking = this.#revocations.endIfRevoked(id);
+    if (revoking) await revoking.catch(storeFailed);
+    const fields = await this.#server.store.readSession(id, replica).catch(storeFailed);
+    if (fields?.owner === (reply.principal?.id ?? null)) return { id, fields };
     throw new HttpError(404, 'Session not found. Send initialize to start a new one.');
   }
 
   async #enter(reply: Reply): Promise<ActiveSession> {
     await (this.#subscription ??= this.#subscribe());
-    const { id, fields } = await this.#read(reply);
-    return this.#activate(id, fields, reply);
+    const id = sessionIdOf(reply);
+    this.#use(id);
+    try {
+      const { fields } = await this.#read(reply, this.#replica);
+      const noting = this.#revocations.note(id, fields, reply);
+      if (noting) await noting.catch((error: unknown) => storeRefused(error, this.#server.limits));
+      return this.#activate(id, fields, reply);
+    } catch (error) {
+      this.#stopUsing(id);
+      throw error;
+    }
   }
 
   #activate(id: string, fields: SessionFields, reply: Reply): ActiveSession {
     const session = this.#active.get(id) ?? new ActiveSession(this.#server, id);
     this.#active.set(id, session);
     session.replies.add(reply);
-    session.state = fields;
+    // Capabilities never change, and each call keeps them. Sharing them spares each call a copy from the store.
+    const { clientCapabilities } = session.state;
+    const isCopy = clientCapabilities && clientCapabilities !== fields.clientCapabilities;
+    session.state = isCopy ? { ...fields, clientCapabilities } : fields;
     return session;
+  }
+
+  #leave(session: ActiveSession, reply: Reply): void {
+    session.replies.delete(reply);
+    this.#stopUsing(session.id);
+  }
+
+  #use(id: string): void {
+    this.#uses.set(id, (this.#uses.get(id) ?? 0) + 1);
+  }
+
+  #stopUsing(id: string): void {
+    const left = (this.#uses.get(id) ?? 1) - 1;
+    if (left > 0) return this.#uses.set(id, left);
+    this.#uses.delete(id);
+    // If the store cannot be told, its mark lapses.
+    this.#server.store.releaseSession(id, this.#replica).catch(ignore);
+  }
+
+  async #end(id: string): Promise<void> {
+    await this.#server.store.deleteSession(id).catch(storeFailed);
+    await this.#broadcast(id, { ended: true });
   }
 
   /** An idle session is let go here, not after each call: deleting and setting one key again and again slows a large Map. */
   #tick(now: number): void {
     for (const session of this.#active.values()) {
       if (session.idle) this.#active.delete(session.id);
-      else session.tick(now);
+      else session.tick(now, this.#replica);
     }
+    this.#revocations.tick();
+    if (now >= this.#nextCheckAt) void this.#checkForLostSessions();
+  }
+
+  async #checkForLostSessions(): Promise<void> {
+    const { store, limits } = this.#server;
+    const nextAt = performance.now() + Math.min(CHECK_MS, limits.sessionIdleMs) - this.#connections.tickMs / 2;
+    const idle = ++this.#checks % CHECKS_PER_IDLE_CHECK === 0 ? this.#revocations.sessions : [];
+    const ids = [...new Set([...this.#active.keys(), ...idle])];
+    this.#nextCheckAt = nextAt + MAX_CHECK_MS;
+    for (const id of await store.missingSessions(ids).catch(() => [])) {
+      this.#revocations.forget(id);
+      this.#active.get(id)?.lost();
+    }
+    this.#nextCheckAt = nextAt;
   }
 
   /** Tells every replica, this one first. */
   async #broadcast(session: string, notice: Notice): Promise<void> {
     if (this.#active.get(session)?.receive(notice)) return;
-    const from = (this.#replicaId ??= crypto.randomUUID());
+    const from = this.#replica;
     await this.#server.store.publish(NOTICES, JSON.stringify({ from, session, notice })).catch(storeFailed);
   }
 
@@ -168,6 +244,14 @@ export class Sessions {
   }
 }
 
+function sessionIdOf({ port }: Reply): string {
+  const id = port.header(SESSION_HEADER);
+  if (id) return id;
+  throw new HttpError(400, 'The Mcp-Session-Id header is missing. Send initialize to start a session.');
+}
+
+function ignore(): void {}
+
 function concernsACall(message: Message): boolean {
   return isResponse(message) || (!isRequest(message) && message.method === 'notifications/cancelled');
 }
@@ -180,8 +264,11 @@ class ActiveSession implements StreamSession {
   readonly replies = new InFlightSet<Reply>();
   readonly connections = new Map<string, Reply>();
   state: StoredState = {};
+  replaying: Promise<unknown> | undefined;
   #endListeners: Set<() => void> | undefined;
   #readAt = performance.now();
+  /** Until when calls may run on, once the store is found not to have the session. */
+  #callsMayRunUntil: number | undefined;
 
   constructor(server: ServerState, id: string) {
     this.server = server;
@@ -224,28 +311,41 @@ class ActiveSession implements StreamSession {
     this.dispatcher.failAll(
       new McpwireError('STORE_FAILED', "The server's store was out of reach, and the answer may be lost."),
     );
-    this.#readAt = -Infinity;
+    this.server.store.missingSessions([this.id]).then((missing) => missing.length > 0 && this.#end(), ignore);
   }
 
-  /** Reading the session keeps it from expiring while it is in use. One that is not in use is read once it has expired. */
-  tick(now: number): void {
+  /**
+   * The store no longer has it. Ending its GET streams sends the client to start a new one. A call is still answered on
+   * its own connection, unless it waits for the client, which can no longer reach it.
+   */
+  lost(): void {
+    const now = performance.now();
+    this.#callsMayRunUntil ??= now + this.server.limits.sessionIdleMs / 8;
+    const replies = this.replies.values();
+    for (const reply of replies) if (!reply.handling) reply.abort();
+    this.dispatcher.failAll(new McpwireError('SESSION_LOST', 'The session ended before the answer came.'));
+    if (now >= this.#callsMayRunUntil || !replies.some(({ handling }) => handling)) this.#end();
+  }
+
+  /** Reading the session keeps it from expiring, and from counting as idle, while it is in use. */
+  tick(now: number, replica: string): void {
     const { store, limits } = this.server;
-    const inUse = this.replies.size > 0;
-    if (now - this.#readAt < limits.sessionIdleMs * (inUse ? 1 / 8 : 2)) return;
+    if (this.replies.size === 0 || now - this.#readAt < Math.min(limits.sessionIdleMs / 8, IN_USE_MS / 3)) return;
     this.#readAt = now;
-    store.readSession(this.id).then(
-      (fields) => fields ?? this.#end(),
-      () => {},
-    );
+    store.readSession(this.id, replica).catch(ignore);
   }
 
   async update(changes: StoredState): Promise<void> {
-    await this.server.store.updateSession(this.id, changes);
+    const { store, limits } = this.server;
+    checkState({ ...this.state, ...changes }, limits);
+    await store.updateSession(this.id, changes).catch((error: unknown) => storeRefused(error, limits));
     this.state = { ...this.state, ...changes };
   }
 
-  watch(topics: readonly Topic[], maxTopics: number): Promise<boolean> {
-    return this.server.store.watch(this.id, namesOf(topics), maxTopics);
+  async watch(topics: readonly Topic[], maxTopics: number): Promise<boolean> {
+    const { store, limits } = this.server;
+    checkTopics(bytesOf(topics), limits);
+    return store.watch(this.id, namesOf(topics), maxTopics).catch((error: unknown) => storeRefused(error, limits));
   }
 
   unwatch(topics: readonly Topic[]): Promise<void> {
@@ -263,7 +363,7 @@ class ActiveSession implements StreamSession {
     this.dispatcher.close(new McpwireError('SESSION_LOST', reason));
     const listeners = this.#endListeners ?? [];
     this.#endListeners = undefined;
-    for (const listener of listeners) listener();
+    for (const listener of listeners) new Promise((resolve) => resolve(listener())).catch(this.server.report);
   }
 }
 

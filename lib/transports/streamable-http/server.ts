@@ -109,7 +109,7 @@ export class StreamableHttpEnd {
     if (!refusal) admit([message]);
     const post = new StatelessPost(reply, this.#server);
     const listens = message.method === 'subscriptions/listen' && !refusal ? new Set<() => void>() : undefined;
-    const caller = { route: post, principal: reply.principal, headers: reply, listens, refusal };
+    const caller = { route: post, principal: reply.principal, headers: reply, connection: reply, listens, refusal };
     const incoming = (post.incoming = new CancelledByClosing(caller, reply));
 
     const response = await (listens
@@ -127,6 +127,7 @@ export class StreamableHttpEnd {
       route: post,
       principal: reply.principal,
       headers: reply,
+      connection: reply,
       revision,
     }));
     const deliver: Deliver = (message) => (isRequest(message) ? this.#handle(reply, message, incoming) : undefined);
