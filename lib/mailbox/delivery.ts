@@ -11,18 +11,19 @@
 import { v7 as timeOrderedId } from 'uuid';
 import type { AgentTokens } from '../auth/index.ts';
 import type { Store } from '../store/contract.ts';
+import { CallerError, type Quota } from './limits.ts';
+import type { Readers, Reading, Sized } from './readers.ts';
 import { MAX_WAITING, storedKey } from './storage.ts';
-import type { MailStore, Message } from './storage.ts';
+import type { MailStore, Message, Refusal } from './storage.ts';
 
 const MAX_BODY_BYTES = 1024 * 1024;
 const MAX_FETCHED = 10_000;
 /** A result holds its messages twice, as text and as structure, and must stay within what clients accept. */
 const MAX_FETCHED_BYTES = 4 * 1024 * 1024;
+/** A fetch of more than this waits for its turn among all agents. */
+const SMALL_FETCH_BYTES = 64 * 1024;
 /** So that one long acknowledgment holds up no other agent. */
 const IDS_AT_ONCE = 1000;
-
-/** The caller asked for what the rules do not allow. Nothing is wrong with the mailbox. */
-export class CallerError extends Error {}
 
 export interface OutgoingMessage {
   readonly to: string;
@@ -34,6 +35,8 @@ export interface OutgoingMessage {
 export interface DeliveryOptions {
   readonly mail: MailStore;
   readonly agents: AgentTokens;
+  readonly quota: Quota;
+  readonly readers: Readers;
   /** Carries notifications to waiting fetches, on any replica. */
   readonly bus: Pick<Store, 'publish' | 'subscribe'>;
   /** Notifies the clients that subscribe to an agent's inbox. */
@@ -53,7 +56,7 @@ export class Delivery {
   }
 
   async send(from: string, { to, body, key: givenKey, replyTo }: OutgoingMessage): Promise<string> {
-    const { mail, agents } = this.#options;
+    const { mail, agents, quota } = this.#options;
     const bytes = Buffer.byteLength(body);
     if (bytes > MAX_BODY_BYTES) {
       throw new CallerError(`The body has ${bytes} bytes, over the limit of 1 MiB (${MAX_BODY_BYTES} bytes of UTF-8).`);
@@ -68,26 +71,35 @@ export class Delivery {
 
     // Ids in time order fill an index from one end, where random ones would touch a new page each.
     const message = { id: timeOrderedId(), from, body, replyTo, sentAt: new Date().toISOString() };
-    const receipt = await mail.add(to, message, key);
-    if (receipt === 'inbox-full') {
-      throw new CallerError(
-        `The inbox of "${to}" is full: ${MAX_WAITING.toLocaleString('en')} messages wait to be acknowledged.`,
-      );
-    }
+    const receipt = await mail.add(to, message, key, quota);
+    if (typeof receipt === 'string') throw new CallerError(explain(receipt, to, quota));
     // A repeated send notifies too, since the replica that stored the message may have stopped before it notified.
     if (receipt.waiting) this.#notify(to);
     return receipt.id;
   }
 
-  peek(agent: string, limit: number): Promise<Message[]> {
-    return this.#options.mail.oldest(agent, Math.min(limit, MAX_FETCHED), MAX_FETCHED_BYTES);
+  /** The oldest messages. An empty inbox is watched until mail comes, the time is up, or the mailbox closes. */
+  fetch(reading: Reading, limit: number, waitMs: number): Promise<Message[]> {
+    return this.#options.readers.admit(reading, async (read) => {
+      const peek = (): Promise<Message[]> => read(() => this.#oldest(reading.agent, Math.min(limit, MAX_FETCHED)));
+      const waiting = await peek();
+      return waiting.length > 0 || waitMs === 0 ? waiting : this.#waitForMail(reading, waitMs, peek);
+    });
   }
 
-  /** As `peek`, but an empty inbox is watched until mail comes, the time is up, or the mailbox closes. */
-  async fetch(agent: string, limit: number, waitMs: number, signal: AbortSignal): Promise<Message[]> {
-    const waiting = await this.peek(agent, limit);
-    if (waiting.length > 0 || waitMs === 0) return waiting;
+  async #oldest(agent: string, limit: number): Promise<Sized<Message[]>> {
+    const { mail, readers } = this.#options;
+    const oldest = (giveUpBytes: number): Promise<string[] | undefined> =>
+      mail.oldest(agent, limit, MAX_FETCHED_BYTES, giveUpBytes);
+    const texts =
+      (await oldest(SMALL_FETCH_BYTES)) ?? (await readers.large(() => oldest(Number.MAX_SAFE_INTEGER))) ?? [];
+    return {
+      value: texts.map((json) => JSON.parse(json) as Message),
+      bytes: texts.reduce((sum, json) => sum + Buffer.byteLength(json), 0),
+    };
+  }
 
+  async #waitForMail({ agent, signal }: Reading, waitMs: number, peek: () => Promise<Message[]>): Promise<Message[]> {
     let wake = (): void => {};
     let ended = false;
     const end = (): void => {
@@ -102,7 +114,7 @@ export class Delivery {
     try {
       for (;;) {
         const woken = new Promise<void>((resolve) => (wake = resolve));
-        const messages = await this.peek(agent, limit);
+        const messages = await peek();
         if (messages.length > 0 || ended || this.#closing || signal.aborted) return messages;
         await woken;
       }
@@ -131,5 +143,19 @@ export class Delivery {
   #notify(agent: string): void {
     const { bus, onMail, onError } = this.#options;
     Promise.all([bus.publish(topicOf(agent), ''), onMail(agent)]).catch(onError);
+  }
+}
+
+function explain(refusal: Refusal, to: string, { maxSenderMessages, maxSenderBytes, maxSenderKeys }: Quota): string {
+  const written = (count: number): string => count.toLocaleString('en');
+  switch (refusal) {
+    case 'inbox-full':
+      return `The inbox of "${to}" is full: ${written(MAX_WAITING)} messages wait to be acknowledged.`;
+    case 'maxSenderMessages':
+      return `Your quota is used up: ${written(maxSenderMessages)} of your messages wait for "${to}" to acknowledge them (--max-sender-messages).`;
+    case 'maxSenderBytes':
+      return `Your quota is used up: at most ${written(maxSenderBytes)} bytes of your mail may wait to be acknowledged (--max-sender-bytes).`;
+    case 'maxSenderKeys':
+      return `Your quota is used up: you have used ${written(maxSenderKeys)} keys within 25 hours (--max-sender-keys).`;
   }
 }

@@ -5,10 +5,17 @@ import { agentTokens } from '../auth/index.ts';
 import { createServer, listen } from '../server/index.ts';
 import type { ListenOptions } from '../server/index.ts';
 import { Delivery } from './delivery.ts';
+import { Directory } from './directory.ts';
+import type { MailboxLimits } from './limits.ts';
+import { Readers } from './readers.ts';
 import type { Storage } from './storage.ts';
 import { INBOX, INSTRUCTIONS, registerMailbox } from './tools.ts';
 
-export interface MailboxOptions extends Pick<ListenOptions, 'port' | 'host' | 'allowedHosts'> {
+export interface MailboxOptions extends Pick<
+  ListenOptions,
+  'port' | 'host' | 'allowedHosts' | 'maxSessions' | 'maxSessionsPerPrincipal'
+> {
+  readonly limits: MailboxLimits;
   readonly version: string;
   readonly onWarning: (text: string) => void;
   readonly onError: (error: unknown) => void;
@@ -20,7 +27,7 @@ export interface Mailbox {
 }
 
 export async function serveMailbox(storage: Storage, options: MailboxOptions): Promise<Mailbox> {
-  const { version, onWarning, onError, ...address } = options;
+  const { version, limits, onWarning, onError, ...listening } = options;
   const { store } = storage;
   const mail = await storage.openMail(onWarning);
   const agents = agentTokens({ store: storage.agents });
@@ -32,9 +39,10 @@ export async function serveMailbox(storage: Storage, options: MailboxOptions): P
   try {
     const server = createServer({ name: 'mcpwire-mailbox', version, instructions: INSTRUCTIONS, onError });
     const onMail = (principal: string): Promise<void> => server.resourceUpdated(INBOX, { principal });
-    const delivery = new Delivery({ mail, agents, bus: store, onMail, onError });
-    registerMailbox(server, delivery, agents);
-    const listener = await listen(server, { ...address, store, verifyToken: agents.verify });
+    const readers = new Readers(limits);
+    const delivery = new Delivery({ mail, agents, quota: limits, readers, bus: store, onMail, onError });
+    registerMailbox(server, delivery, new Directory(agents, readers));
+    const listener = await listen(server, { ...listening, store, verifyToken: agents.verify });
     return {
       url: listener.url,
       close() {

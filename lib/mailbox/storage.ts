@@ -7,10 +7,14 @@
 import { hash } from 'node:crypto';
 import type { AgentStore } from '../auth/index.ts';
 import type { Store } from '../store/contract.ts';
+import type { Quota } from './limits.ts';
 
 export const MAX_WAITING = 100_000;
 /** How long a sender's key is remembered: a day, plus an hour in case the clock is set forward. */
 export const KEY_LIFE_MS = 25 * 3_600_000;
+
+/** What a message takes beside its text: its row, its index entries and its key. */
+export const OVERHEAD_BYTES = 512;
 
 export interface Message {
   readonly id: string;
@@ -28,17 +32,23 @@ export interface Receipt {
   readonly waiting: boolean;
 }
 
+/** Why a message was not stored. */
+export type Refusal = 'inbox-full' | keyof Quota;
+
 /** A change has reached the disk by the time its promise resolves. */
 export interface MailStore {
   /**
    * Stores the message and its key in one step. A used key stores nothing, and returns the first id even if the inbox
-   * is full.
+   * is full or the sender's quota is used up.
    */
-  add(to: string, message: Message, key: string | undefined): Promise<Receipt | 'inbox-full'>;
+  add(to: string, message: Message, key: string | undefined, quota?: Quota): Promise<Receipt | Refusal>;
   /** The id of the message that was stored with a key. */
   idOf(key: string): Promise<string | undefined>;
-  /** An inbox's oldest messages: as many as fit both limits, but always the first. */
-  oldest(agent: string, limit: number, maxBytes: number): Promise<Message[]>;
+  /**
+   * An inbox's oldest messages, as JSON: as many as fit both limits, but always the first. If they come to more than
+   * `giveUpBytes`, it reads none of them and resolves undefined.
+   */
+  oldest(agent: string, limit: number, maxBytes: number, giveUpBytes: number): Promise<string[] | undefined>;
   /** Takes 1 to 1,000 ids, and resolves to how many of them were in this inbox. */
   remove(agent: string, ids: readonly string[]): Promise<number>;
   close(): Promise<void>;

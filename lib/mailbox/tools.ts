@@ -3,11 +3,13 @@
  *
  * The caller's name always comes from the token, so no argument can name another sender or another inbox.
  */
-import type { AgentTokens } from '../auth/index.ts';
+import type { RequestContext } from '../server/context.ts';
 import type { HandlerContext, Server } from '../server/index.ts';
-import { CallerError } from './delivery.ts';
-import type { OutgoingMessage, Delivery } from './delivery.ts';
-import { MAX_WAITING } from './storage.ts';
+import type { Delivery, OutgoingMessage } from './delivery.ts';
+import type { Directory } from './directory.ts';
+import { CallerError } from './limits.ts';
+import type { Reading } from './readers.ts';
+import { MAX_WAITING, type Message } from './storage.ts';
 
 /** One URI for all: each agent reads its own inbox there. */
 export const INBOX = 'mailbox://inbox';
@@ -21,6 +23,7 @@ const DEFAULT_LIMIT = 100;
 const MAX_WAIT_MS = 3_600_000;
 
 type Schema = Record<string, unknown>;
+type ToolResult = { structuredContent: Schema } | { isError: true; content: [{ type: 'text'; text: string }] };
 
 const object = (properties: Schema, required = Object.keys(properties)): Schema => ({
   type: 'object',
@@ -33,7 +36,14 @@ const NAME = { type: 'string', minLength: 1, maxLength: 256 };
 
 const LIST_AGENTS = {
   description: 'List the agents that can be sent a message, you among them.',
-  outputSchema: object({ agents: list(object({ name: STRING })) }),
+  inputSchema: object(
+    {
+      limit: { type: 'integer', minimum: 1, description: 'At most this many, in order of name. Default: all.' },
+      cursor: { ...NAME, description: 'The nextCursor of the page before.' },
+    },
+    [],
+  ),
+  outputSchema: object({ agents: list(object({ name: STRING })), nextCursor: STRING }, ['agents']),
   annotations: { readOnlyHint: true },
 };
 
@@ -96,34 +106,49 @@ const INBOX_RESOURCE = {
   mimeType: 'application/json',
 };
 
-export function registerMailbox(server: Server, delivery: Delivery, agents: AgentTokens): void {
-  server.tool('list_agents', LIST_AGENTS, async () => ({
-    structuredContent: { agents: (await agents.list()).map((name) => ({ name })) },
-  }));
-
-  server.tool('send_message', SEND_MESSAGE, async (message, context) => {
-    try {
-      return { structuredContent: { id: await delivery.send(callerOf(context), message as OutgoingMessage) } };
-    } catch (error) {
-      // What a handler throws is also reported to the operator, who need not see an agent's mistakes.
-      if (error instanceof CallerError) return { isError: true, content: [{ type: 'text', text: error.message }] };
-      throw error;
-    }
-  });
-
-  server.tool('fetch_messages', FETCH_MESSAGES, async ({ limit = DEFAULT_LIMIT, waitMs = 0 }, context) => {
-    const messages = await delivery.fetch(callerOf(context), limit, waitMs, context.signal);
+export function registerMailbox(server: Server, delivery: Delivery, directory: Directory): void {
+  async function fetchMessages(
+    context: HandlerContext,
+    limit = DEFAULT_LIMIT,
+    waitMs = 0,
+  ): Promise<{ messages: Message[] }> {
+    const messages = await delivery.fetch(readingOf(context), limit, waitMs);
     // The token was valid when the wait began. Mail that came after it was revoked is not for its holder.
-    return { structuredContent: { messages: context.principal?.revoked?.aborted ? [] : messages } };
-  });
+    return { messages: context.principal?.revoked?.aborted ? [] : messages };
+  }
+
+  server.tool('list_agents', LIST_AGENTS, ({ limit, cursor }, context) =>
+    toResult(directory.list(readingOf(context), limit, cursor)),
+  );
+
+  server.tool('send_message', SEND_MESSAGE, (message, context) =>
+    toResult(delivery.send(callerOf(context), message as OutgoingMessage).then((id) => ({ id }))),
+  );
+
+  server.tool('fetch_messages', FETCH_MESSAGES, ({ limit, waitMs }, context) =>
+    toResult(fetchMessages(context, limit, waitMs)),
+  );
 
   server.tool('ack_messages', ACK_MESSAGES, async ({ ids }, context) => ({
     structuredContent: { acknowledged: await delivery.acknowledge(callerOf(context), ids) },
   }));
 
-  server.resource(INBOX, INBOX_RESOURCE, async (_, context) =>
-    JSON.stringify({ messages: await delivery.peek(callerOf(context), DEFAULT_LIMIT) }),
-  );
+  server.resource(INBOX, INBOX_RESOURCE, async (_, context) => JSON.stringify(await fetchMessages(context)));
+}
+
+/** What a handler throws is also reported to the operator, who need not see an agent's mistakes. */
+async function toResult(work: Promise<object>): Promise<ToolResult> {
+  try {
+    return { structuredContent: { ...(await work) } };
+  } catch (error) {
+    if (error instanceof CallerError) return { isError: true, content: [{ type: 'text', text: error.message }] };
+    throw error;
+  }
+}
+
+function readingOf(context: HandlerContext): Reading {
+  const { caller, signal } = context as RequestContext;
+  return { agent: callerOf(context), signal, sent: async () => caller.connection?.sent() };
 }
 
 function callerOf({ principal }: HandlerContext): string {

@@ -2,6 +2,7 @@
 import { once } from 'node:events';
 import type { AgentTokens } from '../../auth/index.ts';
 import { messageOf } from '../../jsonrpc/errors.ts';
+import { DEFAULT_LIMITS, type MailboxLimits } from '../../mailbox/limits.ts';
 import type { Storage } from '../../mailbox/storage.ts';
 import { MCPWIRE } from '../../version.ts';
 import { CommandError, defineCommand, EXIT, UsageError, type Invocation } from '../command.ts';
@@ -14,6 +15,13 @@ const FLAGS = {
   port: { type: 'string', value: 'P', help: `The port to serve on; 0 takes any free one (default: ${DEFAULT_PORT})` },
   host: { type: 'string', value: 'H', help: 'The address to serve on (default: 127.0.0.1)' },
   'allowed-host': { type: 'strings', value: 'NAME', help: 'Another name by which agents reach the server; repeatable' },
+  'max-sender-messages': { type: 'string', value: 'N', help: "One sender's messages that may wait in one inbox" },
+  'max-sender-bytes': { type: 'string', value: 'N', help: "One sender's bytes that may wait in all inboxes" },
+  'max-sender-keys': { type: 'string', value: 'N', help: "One sender's keys in 25 hours" },
+  'max-fetches': { type: 'string', value: 'N', help: "One agent's fetches under way" },
+  'max-unread-bytes': { type: 'string', value: 'N', help: 'Bytes that one agent has fetched and not yet read' },
+  'max-sessions': { type: 'string', value: 'N', help: 'Sessions of all agents' },
+  'max-sessions-per-principal': { type: 'string', value: 'N', help: 'Sessions of one agent' },
   json: { type: 'boolean', help: 'Print the result as JSON' },
 } as const;
 
@@ -62,6 +70,9 @@ async function openStorage({ flags: { data, redis } }: Call): Promise<Storage> {
 function serving({ flags, terminal, signal }: Call): (storage: Storage) => Promise<void> {
   const { host, 'allowed-host': allowedHosts } = flags;
   const port = parsePort(flags.port);
+  const limits = readLimits(flags);
+  const maxSessions = parseLimit(flags, 'max-sessions');
+  const maxSessionsPerPrincipal = parseLimit(flags, 'max-sessions-per-principal');
   if (host === '') throw new UsageError('The value of --host is empty.');
 
   // A full disk or a lost Redis fails every request in the same words.
@@ -75,7 +86,17 @@ function serving({ flags, terminal, signal }: Call): (storage: Storage) => Promi
 
   return async (storage) => {
     const { serveMailbox } = await import('../../mailbox/serve.ts');
-    const options = { port, host, allowedHosts, version: MCPWIRE.version, onWarning, onError };
+    const options = {
+      port,
+      host,
+      allowedHosts,
+      limits,
+      maxSessions,
+      maxSessionsPerPrincipal,
+      version: MCPWIRE.version,
+      onWarning,
+      onError,
+    };
     const mailbox = await serveMailbox(storage, options).catch((error: NodeJS.ErrnoException) => {
       if (error.code !== 'EADDRINUSE') throw error;
       throw new CommandError(EXIT.failed, `Port ${port} is in use. Choose another with --port.`);
@@ -93,6 +114,23 @@ function serving({ flags, terminal, signal }: Call): (storage: Storage) => Promi
 function parsePort(text = String(DEFAULT_PORT)): number {
   if (/^\d+$/.test(text) && Number(text) <= 65_535) return Number(text);
   throw new UsageError('--port takes a number from 0 to 65535.');
+}
+
+function readLimits(flags: Call['flags']): MailboxLimits {
+  return {
+    maxSenderMessages: parseLimit(flags, 'max-sender-messages') ?? DEFAULT_LIMITS.maxSenderMessages,
+    maxSenderBytes: parseLimit(flags, 'max-sender-bytes') ?? DEFAULT_LIMITS.maxSenderBytes,
+    maxSenderKeys: parseLimit(flags, 'max-sender-keys') ?? DEFAULT_LIMITS.maxSenderKeys,
+    maxFetches: parseLimit(flags, 'max-fetches') ?? DEFAULT_LIMITS.maxFetches,
+    maxUnreadBytes: parseLimit(flags, 'max-unread-bytes') ?? DEFAULT_LIMITS.maxUnreadBytes,
+  };
+}
+
+function parseLimit(flags: Call['flags'], flag: Extract<keyof typeof FLAGS, `max-${string}`>): number | undefined {
+  const text = flags[flag];
+  if (text === undefined) return undefined;
+  if (/^[1-9]\d{0,14}$/.test(text)) return Number(text);
+  throw new UsageError(`--${flag} takes a whole number, 1 or more, in digits alone.`);
 }
 
 function managing(call: Call): (storage: Storage) => Promise<void> {

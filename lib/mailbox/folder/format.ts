@@ -6,9 +6,9 @@
  */
 import { closeSync, existsSync, fsyncSync, openSync, renameSync, rmSync } from 'node:fs';
 import { dirname } from 'node:path';
-import sqlite from 'node-sqlite3-wasm';
 import type { Database } from 'node-sqlite3-wasm';
 import { unknownFormat } from '../storage.ts';
+import loadSqlite from './sqlite.cts';
 
 const VERSION = 1;
 /** "MCPW" */
@@ -41,6 +41,7 @@ const SCHEMA = `
 
 /** The caller must have locked the folder, so a SQLite lock that is found here was left by a killed server. */
 export function openDatabase(file: string): Database {
+  const sqlite = loadSqlite();
   rmSync(`${file}.lock`, { recursive: true, force: true });
   if (!existsSync(file)) create(file);
   const database = new sqlite.Database(file, { fileMustExist: true });
@@ -69,7 +70,7 @@ function checkFormat(database: Database, file: string): void {
 function create(file: string): void {
   const draft = `${file}.draft`;
   for (const suffix of ['', '.lock', '-journal', '-wal']) rmSync(draft + suffix, { recursive: true, force: true });
-  const database = new sqlite.Database(draft);
+  const database = new (loadSqlite().Database)(draft);
   try {
     database.exec(`
       PRAGMA locking_mode = EXCLUSIVE;

@@ -2,13 +2,13 @@
  * Mail in SQLite. Every statement finds its rows by an index, and an inbox's length is kept rather than counted, so
  * nothing costs more as mail piles up.
  */
-import { KEY_LIFE_MS, MAX_WAITING } from '../storage.ts';
-import type { MailStore, Message, Receipt } from '../storage.ts';
+import type { Quota } from '../limits.ts';
+import { KEY_LIFE_MS, MAX_WAITING, OVERHEAD_BYTES } from '../storage.ts';
+import type { MailStore, Message, Receipt, Refusal } from '../storage.ts';
 import type { Release } from './lock.ts';
 import { MailDatabase } from './database.ts';
+import { countKey, passedLimit, prepareQuota } from './quota.ts';
 
-/** What a message takes beside its text: its row, its index entries and its key. */
-const OVERHEAD_BYTES = 512;
 const CLEANUP_AFTER_ACK_MS = 500;
 const CLEANUP_INTERVAL_MS = 600_000;
 const KEYS_AT_ONCE = 100;
@@ -27,10 +27,11 @@ export class FolderMail implements MailStore {
     this.#scheduleCleanup(0);
   }
 
-  add(to: string, message: Message, key: string | undefined): Promise<Receipt | 'inbox-full'> {
+  add(to: string, message: Message, key: string | undefined, quota?: Quota): Promise<Receipt | Refusal> {
     const database = this.#database;
-    const { id } = message;
+    const { id, from } = message;
     const json = JSON.stringify(message);
+    const bytes = Buffer.byteLength(json) + OVERHEAD_BYTES;
     return database.change(() => {
       const first = key && this.#idOf(key);
       if (first) {
@@ -40,10 +41,15 @@ export class FolderMail implements MailStore {
       const [inbox] = database.query<{ waiting: number }>('SELECT waiting FROM inboxes WHERE recipient = ?', to);
       if (inbox && inbox.waiting >= MAX_WAITING) return 'inbox-full';
 
-      database.requireRoom(Buffer.byteLength(json) + OVERHEAD_BYTES);
+      prepareQuota(database);
+      const passed = quota && passedLimit(database, { from, to, bytes, keyed: key !== undefined }, quota);
+      if (passed) return passed;
+
+      database.requireRoom(bytes);
       database.query('INSERT INTO messages (recipient, id, json) VALUES (?, ?, ?)', to, id, json);
       database.query('INSERT INTO inboxes VALUES (?, 1) ON CONFLICT DO UPDATE SET waiting = waiting + 1', to);
       if (key) database.query('INSERT INTO keys VALUES (unhex(?), ?, ?)', key, id, Date.now() + KEY_LIFE_MS);
+      if (key) countKey(database, from);
       return { id, waiting: true };
     });
   }
@@ -52,7 +58,7 @@ export class FolderMail implements MailStore {
     return this.#idOf(key);
   }
 
-  async oldest(agent: string, limit: number, maxBytes: number): Promise<Message[]> {
+  async oldest(agent: string, limit: number, maxBytes: number, giveUpBytes: number): Promise<string[] | undefined> {
     // Sizes come first, since SQLite knows them without reading the text.
     const sizes = this.#database.query<{ bytes: number }>(
       'SELECT octet_length(json) AS bytes FROM messages WHERE recipient = ? ORDER BY position LIMIT ?',
@@ -61,13 +67,14 @@ export class FolderMail implements MailStore {
     );
     if (sizes.length === 0) return [];
     let total = 0;
-    const fitting = sizes.filter(({ bytes }) => (total += bytes) <= maxBytes).length;
+    const fitting = sizes.filter(({ bytes }, at) => (total += bytes) <= maxBytes || at === 0);
+    if (fitting.reduce((sum, { bytes }) => sum + bytes, 0) > giveUpBytes) return undefined;
     const rows = this.#database.query<{ json: string }>(
       'SELECT json FROM messages WHERE recipient = ? ORDER BY position LIMIT ?',
       agent,
-      Math.max(fitting, 1),
+      fitting.length,
     );
-    return rows.map(({ json }) => JSON.parse(json) as Message);
+    return rows.map(({ json }) => json);
   }
 
   remove(agent: string, ids: readonly string[]): Promise<number> {

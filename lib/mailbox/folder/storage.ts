@@ -11,6 +11,7 @@ import { folderAgentStore } from '../../auth/index.ts';
 import { memoryStore } from '../../store/memory.ts';
 import type { Storage } from '../storage.ts';
 import { lockFolder } from './lock.ts';
+import { FolderMail } from './mail.ts';
 
 export function defaultFolder(): string {
   const { XDG_DATA_HOME, LOCALAPPDATA } = process.env;
@@ -29,7 +30,6 @@ export function folderStorage(given: string): Storage {
       await mkdir(folder, { recursive: true, mode: 0o700 });
       const release = await lockFolder(folder);
       try {
-        const { FolderMail } = await import('./mail.ts');
         return new FolderMail(join(folder, 'mail.sqlite'), release, warn);
       } catch (error) {
         await release();

@@ -12,6 +12,7 @@ import { KEYS } from './keys.ts';
 
 const POLL_MS = 200;
 const NOTICES_KEPT = 64;
+const NAMES_AT_ONCE = 1000;
 
 const REMOVE = new Script(`
   local agents, revoked = KEYS[1], KEYS[2]
@@ -20,6 +21,13 @@ const REMOVE = new Script(`
   redis.call('LPUSH', revoked, notice)
   redis.call('LTRIM', revoked, 0, ${NOTICES_KEPT - 1})
   return 1
+`);
+
+const SCAN_NAMES = new Script(`
+  local cursor, entries = unpack(redis.call('HSCAN', KEYS[1], ARGV[1], 'COUNT', ${NAMES_AT_ONCE}))
+  local names = {}
+  for i = 1, #entries, 2 do names[#names + 1] = entries[i] end
+  return { cursor, names }
 `);
 
 export function redisAgentStore(connection: RedisConnection): AgentStore {
@@ -34,9 +42,21 @@ export function redisAgentStore(connection: RedisConnection): AgentStore {
     async remove(name) {
       return (await connection.evaluate(REMOVE, [KEYS.agents, KEYS.revoked], [name, `${randomUUID()} ${name}`])) === 1;
     },
-    names: () => connection.run((redis) => redis.hkeys(KEYS.agents)),
+    names: () => scanNames(connection),
     watch: (onRemoved) => watchNotices(connection, onRemoved),
   };
+}
+
+/** In steps, so that Redis serves others in between. A scan may give a name twice. */
+async function scanNames(connection: RedisConnection): Promise<string[]> {
+  const names = new Set<string>();
+  let cursor = '0';
+  do {
+    const [next, found] = await connection.evaluate<[string, string[]]>(SCAN_NAMES, [KEYS.agents], [cursor]);
+    for (const name of found) names.add(name);
+    cursor = next;
+  } while (cursor !== '0');
+  return [...names];
 }
 
 function watchNotices(connection: RedisConnection, onRemoved: (name?: string) => void): () => void {

@@ -18,3 +18,17 @@ export const KEYS = {
   /** String that expires: the id of the message sent with this key. */
   sent: (key: string): string => `${PREFIX}:key:${key}`,
 };
+
+const QUOTA = 'mcpwire:mailbox:quota:v1';
+
+/** The senders' quotas, a format of its own at version 1. 0.1.0 does not know these keys. */
+export const QUOTA_KEYS = {
+  /** Hash: the sender's waiting `bytes`, its messages in each inbox as `to:<name>`, and a `cursor` into `sent`. */
+  used: (sender: string): string => `${QUOTA}:used:${sender}`,
+  /** Hash: each message that is counted, by id, as `<bytes> <recipient>`. */
+  sent: (sender: string): string => `${QUOTA}:sent:${sender}`,
+  /** Hash: the sender of each counted message in an inbox, by id. */
+  senders: (recipient: string): string => `${QUOTA}:senders:${recipient}`,
+  /** String that expires: how many keys the sender has used. */
+  keys: (sender: string): string => `${QUOTA}:keys:${sender}`,
+};
