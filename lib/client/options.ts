@@ -133,6 +133,9 @@ export function readOptions(options: ConnectOptions): Settings {
   if (protocolVersion !== undefined && !pinnedRevision) {
     throw new McpwireError('INVALID_ARGUMENT', `protocolVersion must be one of ${VERSIONS.join(', ')}.`);
   }
+  if (options.fetch !== undefined && typeof options.fetch !== 'function') {
+    throw new McpwireError('INVALID_ARGUMENT', 'fetch must be a function.');
+  }
   const backoff = typeof reconnect === 'object' ? reconnect : {};
   return {
     ...options,

@@ -147,7 +147,14 @@ export class Dispatcher<A extends Arrival = Arrival> {
   /** Withdraws a request of ours. The error is made last, since only the transport knows if the request left. */
   cancel(id: Id, reason: string, failure: (outcome: Outcome) => Error): void {
     const pending = this.#take(id);
-    pending?.reject(failure(pending.cancel?.(reason) ?? 'unknown'));
+    if (!pending) return;
+    let outcome: Outcome = 'unknown';
+    try {
+      outcome = pending.cancel?.(reason) ?? outcome;
+    } catch {
+      // The request is over even if a custom transport fails to say so, and this may be running in a timer.
+    }
+    pending.reject(failure(outcome));
   }
 
   /** Stops handling a request of theirs. Says whether there was one. */

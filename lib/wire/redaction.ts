@@ -68,11 +68,13 @@ export class Secrets {
     for (const value of [url.username, url.password, ...url.searchParams.values(), ...asWritten]) this.#keep(value);
   }
 
-  addHeaders(headers: Record<string, string>): void {
+  /** `fixed` headers are sent for as long as the connection lasts, so newer tokens and cookies never push them out. */
+  addHeaders(headers: Record<string, string>, { fixed = false } = {}): void {
+    const add = (value: string): void => (fixed ? this.#keep(value) : this.add(value));
     for (const [name, value] of Object.entries(headers)) {
       if (PLAIN_HEADER.test(name)) continue;
-      this.add(value.replace(/authorization$/i.test(name) ? /^[\w-]+ +/ : /^(bearer|basic|token) +/i, ''));
-      if (/^cookie$/i.test(name)) for (const cookie of value.split(';')) this.add(cookie.replace(/^[^=]*=/, ''));
+      add(value.replace(/authorization$/i.test(name) ? /^[\w-]+ +/ : /^(bearer|basic|token) +/i, ''));
+      if (/^cookie$/i.test(name)) for (const cookie of value.split(';')) add(cookie.replace(/^[^=]*=/, ''));
     }
   }
 

@@ -1,7 +1,9 @@
 // Our client against servers that others wrote, with one string and no options.
+import { pathToFileURL } from 'node:url';
 import t from 'tap';
 import { connect } from 'mcpwire';
 import * as peers from '../../fixtures/peers/launch.js';
+import { temporaryFolder, until } from '../../fixtures/scripted/index.js';
 
 const MESSAGE = 'Grüße, 世界 🌍';
 const command = (url) => async () => ({ url, stop() {} });
@@ -127,3 +129,14 @@ for (const [transport, start] of [
     t.strictSame((await mcp.complete(ref, { name: 'department', value: 'E' })).values, ['Engineering']);
   });
 }
+
+t.test('server-filesystem follows the roots when they change', async (t) => {
+  const [first, second] = [temporaryFolder(t), temporaryFolder(t)];
+  const rootsOf = (folder) => [{ uri: pathToFileURL(folder).href }];
+  const mcp = await open(t, command(peers.stdio.filesystem), { roots: rootsOf(first) });
+  const allowed = async () => (await mcp.callTool('list_allowed_directories')).content[0].text;
+  await until(async () => (await allowed()).includes(first));
+  await mcp.setRoots(rootsOf(second));
+  await until(async () => (await allowed()).includes(second));
+  t.notMatch(await allowed(), first);
+});

@@ -24,16 +24,18 @@ export class CookieJar {
     return this.#cookies.size === 0;
   }
 
-  /** Takes one `Set-Cookie` header of a response from `url`. Returns the cookie's value, if it is a new one. */
-  set(header: string, url: URL): string | undefined {
+  values(): string[] {
+    return [...this.#cookies.values()].map(({ value }) => value);
+  }
+
+  /** Takes one `Set-Cookie` header of a response from `url`. */
+  set(header: string, url: URL): void {
     const cookie = header.length <= MAX_COOKIE_LENGTH ? parseCookie(header, url) : undefined;
-    if (!cookie) return undefined;
+    if (!cookie) return;
     const key = `${cookie.name};${cookie.path}`;
-    const previous = this.#cookies.get(key);
     this.#cookies.delete(key);
     if (cookie.expiresAt > Date.now()) this.#cookies.set(key, cookie);
     if (this.#cookies.size > MAX_COOKIES) this.#cookies.delete(this.#cookies.keys().next().value!);
-    return cookie.value === previous?.value ? undefined : cookie.value;
   }
 
   /** The `Cookie` header for a request. `given` is the caller's own, whose cookies win over those of the same name. */

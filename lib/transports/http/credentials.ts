@@ -46,6 +46,7 @@ export class Credentials {
     this.helper = helper;
     this.#callersOwn = this.#check(headers.at(-1), typeof auth === 'string' ? bearer(auth) : {});
     this.#fixed = this.#check(basicAuthorization(url), ...headers.slice(0, -1), this.#callersOwn);
+    secrets.addHeaders(this.#fixed, { fixed: true });
   }
 
   /** The headers for one request. A promise only if the headers function or the authorizer has to be asked. */
@@ -57,13 +58,14 @@ export class Credentials {
 
   /** Takes the head of each response, for its cookies and for the authorizer. */
   onResponse(url: URL, { status, headers }: Head): void {
-    this.authorizer?.onResponse?.({ url, status, headers });
+    const noted: unknown = this.authorizer?.onResponse?.({ url, status, headers });
+    // Nobody waits for an async one, and its rejection must not end the process.
+    if (noted instanceof Promise) noted.catch(() => {});
     const setCookie = headers['set-cookie'];
     if (setCookie === undefined) return;
-    for (const header of [setCookie].flat()) {
-      const value = this.#cookies.set(header, url);
-      if (value !== undefined) this.#secrets.add(value);
-    }
+    for (const header of [setCookie].flat()) this.#cookies.set(header, url);
+    // All of them, so that one which stays the same is not pushed out of the secrets by one which keeps changing.
+    for (const value of this.#cookies.values()) this.#secrets.add(value);
   }
 
   async #askForHeaders({ method, url }: HttpRequest, token: string | undefined, fixed: Headers): Promise<Headers> {
