@@ -50,11 +50,16 @@ export function createFetchHandler(served: Servable, options: FetchHandlerOption
     }
   });
 
-  /** The host has done the routing, so any path is the endpoint. */
+  /** The host has done the routing, so with no `prefix`, any path is the endpoint. */
   function targetOf(url: string): Target | undefined {
-    const [path = ''] = url.split('?', 1);
-    const target = options.prefix !== undefined || path.includes(METADATA_PATH) ? router.targetOf(url) : anyPath(path);
-    return stateless && target?.name === 'sse' ? { ...target, name: 'mcp', path } : target;
+    if (options.prefix !== undefined) return router.targetOf(url);
+    const [fullPath = ''] = url.split('?', 1);
+    const metadata = fullPath.includes(METADATA_PATH);
+    if (metadata && !router.hasMetadata) return undefined;
+    const path = fullPath.replace(METADATA_PATH, '').replace(/\/$/, '');
+    const name = !stateless && path.endsWith('/sse') ? 'sse' : 'mcp';
+    if (path.endsWith(`/${name}`)) return { prefix: path.slice(0, -`/${name}`.length), name, metadata };
+    return { prefix: path, name, path, metadata };
   }
 
   async function serve(port: FetchPort): Promise<void> {
@@ -78,11 +83,4 @@ export function createFetchHandler(served: Servable, options: FetchHandlerOption
     await stop?.();
   }
   return { fetch, close: () => (closed ??= close()) };
-}
-
-function anyPath(path: string): Target {
-  const trimmed = path.replace(/\/$/, '');
-  const name = trimmed.endsWith('/sse') ? 'sse' : 'mcp';
-  if (trimmed.endsWith(`/${name}`)) return { prefix: trimmed.slice(0, -4), name, metadata: false };
-  return { prefix: trimmed, name, path: trimmed, metadata: false };
 }

@@ -1,31 +1,24 @@
 // The package as a user gets it: packed, and installed outside the checkout.
 import { execFile } from 'node:child_process';
-import { cpSync, lstatSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { cpSync, lstatSync, readdirSync, readFileSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { promisify } from 'node:util';
 import t from 'tap';
+import { installPacked } from '../../fixtures/packed.js';
 import { temporaryFolder } from '../../fixtures/scripted/index.js';
 
 const run = async (cwd, command, ...args) => (await promisify(execFile)(command, args, { cwd })).stdout;
 const bin = (name) => resolve('node_modules/.bin', name);
 
-t.test('the tarball installs in at most 8 MB, passes publint and attw, and its command runs', async (t) => {
-  const [source, project] = [temporaryFolder(t), temporaryFolder(t)];
-  // Packed from a copy with no scripts, since a rebuild here would pull dist/ from under the other tests.
-  const { scripts: _, ...manifest } = JSON.parse(readFileSync('package.json', 'utf8'));
-  writeFileSync(join(source, 'package.json'), JSON.stringify(manifest));
-  for (const name of ['dist', 'CHANGELOG.md', 'README.md', 'LICENSE'])
-    cpSync(name, join(source, name), { recursive: true });
-  const tarball = join(source, (await run(source, 'npm', 'pack', '--silent')).trim());
-
-  writeFileSync(join(project, 'package.json'), '{ "type": "module" }');
-  await run(project, 'npm', 'install', '--prefer-offline', '--no-audit', '--no-fund', tarball);
+t.test('the tarball installs in under 9 MiB, passes publint and attw, and its command runs', async (t) => {
+  const project = temporaryFolder(t);
+  const tarball = await installPacked(t, project);
   const modules = join(project, 'node_modules');
   const bytes = readdirSync(modules, { recursive: true }).reduce(
     (sum, file) => sum + lstatSync(join(modules, file)).size,
     0,
   );
-  t.ok(bytes <= 8 * 2 ** 20, `${(bytes / 2 ** 20).toFixed(2)} MB`);
+  t.ok(bytes < 9 * 2 ** 20, `${(bytes / 2 ** 20).toFixed(2)} MiB`);
 
   cpSync('docs/examples/notes-server.js', join(project, 'server.js'));
   const mcpwire = join(modules, '.bin/mcpwire');

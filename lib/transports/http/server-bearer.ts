@@ -147,6 +147,7 @@ export class BearerGuard {
   /** An address that a proxy or a router is sure to pass on: beside the endpoint, or below it if it has another name. */
   #metadataUrl(port: HttpPort, endpoint: Endpoint): string {
     const { origin, pathname } = new URL(this.#resource(port, endpoint));
+    if (endpoint.path !== undefined) return `${origin}${pathname.replace(/\/$/, '')}${METADATA_PATH}`;
     const prefix = pathname === '/' ? endpoint.prefix : pathname.replace(/(\/mcp|\/sse)?\/?$/, '');
     return `${origin}${prefix}${METADATA_PATH}/${endpoint.name}`;
   }

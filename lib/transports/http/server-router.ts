@@ -50,6 +50,10 @@ export class Router {
     };
   }
 
+  get hasMetadata(): boolean {
+    return this.#bearer?.hasMetadata ?? false;
+  }
+
   /**
    * Undefined for a path that is not ours. Resource metadata is served at the root (RFC 9728), beside an endpoint, and
    * below one, which is where a proxy that gives the endpoint another name will send the request.
@@ -57,7 +61,7 @@ export class Router {
   targetOf(url: string): Target | undefined {
     const [fullPath = ''] = url.split('?', 1);
     const metadata = fullPath.includes(METADATA_PATH);
-    if (metadata && !this.#bearer?.hasMetadata) return undefined;
+    if (metadata && !this.hasMetadata) return undefined;
     const [before = '', after = ''] = metadata ? fullPath.split(METADATA_PATH, 2) : [fullPath];
     const path = fullPath === METADATA_PATH ? `${this.#prefix ?? ''}/mcp` : before + after;
     return this.#targetAt(path, metadata) ?? (metadata ? this.#targetAt(before, metadata) : undefined);
