@@ -3,26 +3,25 @@
  *
  *   { "version": 1, "known": [{ "id": "http/origin", "revision": "2025-11-25", "reason": "…" }] }
  *
- * An entry with no revision stands for all. Fields of the user's own, such as `reason`, are kept when it is rewritten.
+ * An entry with no revision stands for all. With `--config`, so does one with no `server`, the name in that file.
+ * Fields of the user's own, such as `reason`, are kept when it is rewritten.
  */
-import { McpwireError, messageOf } from '../jsonrpc/errors.ts';
+import { McpwireError } from '../jsonrpc/errors.ts';
 import { CHECKS } from './checks.ts';
-import { at } from './json.ts';
-import type { Report } from './report.ts';
-import { covers, summarize } from './summary.ts';
+import { at, parseFile } from './json.ts';
+import type { ServerReport } from './report.ts';
+import { assess, covers } from './summary.ts';
 import type { KnownFailure } from './summary.ts';
 
 const VERSION = 1;
 
-export function parseBaseline(bytes: Uint8Array, path: string): KnownFailure[] {
+export interface BaselineEntry extends KnownFailure {
+  server?: string;
+}
+
+export function parseBaseline(bytes: Uint8Array, path: string): BaselineEntry[] {
   const invalid = (cause: string): McpwireError => new McpwireError('INVALID_CONFIG', `The baseline ${path} ${cause}`);
-  if (bytes.includes(0)) throw invalid('is not UTF-8. Save it in that encoding.');
-  let file: unknown;
-  try {
-    file = JSON.parse(new TextDecoder().decode(bytes));
-  } catch (error) {
-    throw invalid(`is not JSON: ${messageOf(error)}`);
-  }
+  const file = parseFile(bytes, invalid);
   const [version, known] = [at(file, 'version'), at(file, 'known')];
   if (typeof version === 'number' && version > VERSION)
     throw invalid(`has version ${version}, which needs a later mcpwire.`);
@@ -32,25 +31,51 @@ export function parseBaseline(bytes: Uint8Array, path: string): KnownFailure[] {
     (entry) => typeof at(entry, 'id') !== 'string' || typeof (at(entry, 'revision') ?? '') !== 'string',
   );
   if (bad !== -1) throw invalid(`needs a string for the id, and for any revision, in known[${bad}].`);
-  return (known as KnownFailure[]).map((entry) => ({ ...entry, revision: entry.revision ?? undefined }));
+  return (known as BaselineEntry[]).map((entry) => ({ ...entry, revision: entry.revision ?? undefined }));
+}
+
+/** The entries for a server of a config file or, with no name, all of them. */
+export function entriesFor(known: readonly BaselineEntry[], name: string | undefined): BaselineEntry[] {
+  return known.filter(({ server }) => name === undefined || server === undefined || server === name);
 }
 
 export function unknownIds(known: readonly KnownFailure[]): string[] {
   return known.map(({ id }) => id).filter((id) => !CHECKS.some((check) => check.id === id));
 }
 
-/** The entries whose check now passes. One that this run did not judge is not among them. */
-export function nowPassing(known: readonly KnownFailure[], { results }: Report): KnownFailure[] {
+/** A server's report, with its name if it is from a config file. */
+export interface Named {
+  name?: string;
+  report: ServerReport;
+}
+
+/** The entries whose check now passes, on every server that they are for. One that was not judged is not among them. */
+export function nowPassing(known: readonly BaselineEntry[], servers: readonly Named[]): BaselineEntry[] {
   return known.filter((entry) => {
-    const verdicts = results.filter((result) => covers(entry, result)).map(({ verdict }) => verdict);
-    return verdicts.includes('pass') && verdicts.every((verdict) => verdict === 'pass' || verdict === 'not-applicable');
+    const reports = servers.filter(({ name }) => entriesFor([entry], name).length > 0).map(({ report }) => report);
+    const results = reports.flatMap((report) => report.results).filter((result) => covers(entry, result));
+    const judged = results.filter(({ verdict }) => verdict !== 'not-applicable');
+    const allRan = reports.every((report) => report.results.length > 0);
+    return allRan && judged.length > 0 && judged.every(({ verdict }) => verdict === 'pass');
   });
 }
 
-/** Adds what fails now, and drops what has been mended. */
-export function updateBaseline(known: readonly KnownFailure[], report: Report, strict: boolean): KnownFailure[] {
-  const dropped = nowPassing(known, report);
-  const added = summarize(report, { strict, baseline: known }).failures.map(({ id, revision }) => ({ id, revision }));
+/** Adds what fails now, and drops what now passes. */
+export function updateBaseline(
+  known: readonly BaselineEntry[],
+  servers: readonly Named[],
+  strict: boolean,
+): BaselineEntry[] {
+  const dropped = nowPassing(known, servers);
+  const isShared = servers.length > 1 || known.some(({ server }) => server !== undefined);
+  const added = servers.flatMap(({ name, report }) => {
+    const { failures } = assess(report, { strict, baseline: entriesFor(known, name) });
+    return failures.map(({ id, revision }) => ({
+      ...(isShared && name !== undefined && { server: name }),
+      id,
+      revision,
+    }));
+  });
   return [...known.filter((entry) => !dropped.includes(entry)), ...added];
 }
 

@@ -25,6 +25,7 @@ import { streamableHttp } from './sections/streamable-http.ts';
 import { streams } from './sections/streams.ts';
 import { subscriptions } from './sections/subscriptions.ts';
 import { tasks } from './sections/tasks.ts';
+import { tasksExtension } from './sections/tasks-extension.ts';
 import { tools } from './sections/tools.ts';
 import { versioning } from './sections/versioning.ts';
 import { websocket } from './sections/websocket.ts';
@@ -32,7 +33,7 @@ import { websocket } from './sections/websocket.ts';
 export const CHECKS: readonly Check[] = [
   [messages, requests, errors, meta, lifecycle, versioning],
   [stdio, streamableHttp, streams, sessions, mirroredHeaders, origin, sse, websocket, authorization],
-  [progress, cancellation, subscriptions, inputRequired, tasks],
+  [progress, cancellation, subscriptions, inputRequired, tasks, tasksExtension],
   [capabilities, tools, resources, prompts, completion, logging, pagination, caching],
 ].flat(2);
 
@@ -53,7 +54,7 @@ export function fixFor(id: string): string {
   return CHECKS.find((check) => check.id === id)?.fix ?? '';
 }
 
-/** A name that matches nothing is an error: a slip of the keys must not turn a run into one that checks nothing. */
+/** A name that matches nothing is an error: a typing mistake must not turn a run into one that checks nothing. */
 export function select({ only = [], skip = [] }: Pick<CheckOptions, 'only' | 'skip'>): Check[] {
   const [wanted, skipped] = [only.flatMap(named), skip.flatMap(named)];
   const selected = CHECKS.filter((check) => (only.length === 0 || wanted.includes(check)) && !skipped.includes(check));

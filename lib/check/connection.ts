@@ -1,5 +1,5 @@
 /**
- * One connection, spoken by hand. It builds what a correct client would send, lets a probe change any part of that,
+ * One connection to the server, with no client library in between. It builds what a correct client would send, lets a probe change any part of that,
  * and never repairs, repeats or rejects what comes back.
  *
  * The checker acts on no capability, so it answers a server's `ping` and refuses every other request.
@@ -24,7 +24,14 @@ const KNOWN_WRONG_ID_MS = 50;
 const KNOWN_SILENCE_MS = 1000;
 const DELETE_MS = 2000;
 const MAX_REPLIES = 100;
-const NAMED_BY: Record<string, string> = { 'tools/call': 'name', 'prompts/get': 'name', 'resources/read': 'uri' };
+const NAMED_BY: Record<string, string> = {
+  'tools/call': 'name',
+  'prompts/get': 'name',
+  'resources/read': 'uri',
+  'tasks/get': 'taskId',
+  'tasks/update': 'taskId',
+  'tasks/cancel': 'taskId',
+};
 
 export interface Variation {
   id?: string | number;
@@ -186,24 +193,24 @@ export class Connection {
   }
 
   /**
-   * Sends something to which silence is a likely reply. On a shared channel, silence is known by a barrier: a later
-   * request was answered, and `quietMs` have passed since.
+   * Sends something to which silence is a likely reply. On a shared channel, silence means that a later request
+   * was answered, and that `quietMs` have passed since.
    */
   async sendAndWatch(kind: Sent, message: unknown, quietMs: number): Promise<Exchange> {
     const { recorder } = this;
     const exchange = this.send(kind, message, { unusual: true });
     const answered = (): boolean => exchange.responses.length >= Math.max(1, exchange.ids.length);
-    const noResponseReason = (): unknown => answered() || exchange.noResponseReason !== undefined;
+    const done = (): unknown => answered() || exchange.noResponseReason !== undefined;
     if (exchange.verb !== undefined) {
       const accepted = (): unknown => kind !== 'batch' && kind !== 'malformed' && exchange.form === 'events';
       await recorder.until(() => exchange.end ?? (answered() || accepted()), this.#target.timeoutMs);
       if (this.#target.transport === 'streamable-http') return exchange;
     }
-    const overtaken = !noResponseReason() && (await this.roundTrip());
-    await recorder.until(() => noResponseReason() || recorder.unmatchedResponses(exchange).length > 0, quietMs);
+    const overtaken = !done() && (await this.roundTrip());
+    await recorder.until(() => done() || recorder.unmatchedResponses(exchange).length > 0, quietMs);
     for (const unmatched of recorder.unmatchedResponses(exchange))
       if (!unmatched.exchange) recorder.pair(unmatched, exchange);
-    if (overtaken && quietMs > 0 && !noResponseReason()) {
+    if (overtaken && quietMs > 0 && !done()) {
       exchange.noResponseReason = 'a later request was answered';
       recorder.log({ type: 'note', text: `a later request was answered, and ${quietMs} ms passed` }, exchange);
     }

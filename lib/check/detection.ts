@@ -20,12 +20,12 @@ const SILENCE_MS = 3000;
 /** How much an attempt's outcome says that MCP is spoken there. */
 const SIGN = { none: 0, answered: 1, jsonRpc: 2, certain: 3 };
 
-/** Sends the first request, and settles the subject's address. The connection is returned open if it worked. */
-export async function reach(target: Target, revision: Revision): Promise<Connection> {
+/** Sends the first request, and fixes the target's address. The connection is returned open if it worked. */
+export async function findTransport(target: Target, revision: Revision): Promise<Connection> {
   let best: { connection: Connection; address: ParsedTarget; sign: number } | undefined;
   for (const address of candidates(target)) {
     target.address = address;
-    const connection = await openWithHeaders(target, revision);
+    const connection = await sendFirstRequest(target, revision);
     const sign = signOf(connection);
     if (!best || sign > best.sign) best = { connection, address, sign };
     if (sign === SIGN.certain) break;
@@ -49,7 +49,7 @@ function candidates({ address, options }: Target): ParsedTarget[] {
   ];
 }
 
-async function openWithHeaders(target: Target, revision: Revision): Promise<Connection> {
+async function sendFirstRequest(target: Target, revision: Revision): Promise<Connection> {
   const connection = await target.connect(revision);
   const { recorder } = connection;
   const opening = connection.start();
@@ -130,13 +130,16 @@ export function agreedRevision({ opening }: Connection): Revision | undefined {
 
 /** Whether a connection opened with `server/discover` has met a modern server, even one that lacks the method. */
 export async function speaksModern(connection: Connection, speaksLegacy: boolean): Promise<boolean> {
-  const discovery = connection.opening!;
+  const { result: discovered, response, code } = connection.opening!;
   const marked = (result: unknown): boolean => at(result, 'resultType') !== undefined;
-  if (discovery.result) {
-    const versions = discovery.result.supportedVersions;
-    return marked(discovery.result) || [versions].flat().includes(NEWEST);
-  }
-  if (discovery.code === -32022 || (speaksLegacy && !discovery.response)) return false;
-  const { result } = await connection.request('tools/list', undefined, { unusual: true });
+  const versions = discovered?.supportedVersions;
+  if ([versions].flat().includes(NEWEST)) return true;
+  if (discovered && (!Array.isArray(versions) || versions.length === 0)) return marked(discovered);
+  if (code === -32022 || (speaksLegacy && !response)) return false;
+
+  // A legacy server may answer `server/discover` to say that it is one. Its list is believed unless it serves the
+  // modern revision all the same, and a legacy result that merely has a `resultType` is no sign of that.
+  const feature = ['tools', 'prompts', 'resources'].find((name) => at(discovered, 'capabilities', name)) ?? 'tools';
+  const { result } = await connection.request(`${feature}/list`, undefined, { unusual: true });
   return result !== undefined && marked(result) && (!speaksLegacy || 'ttlMs' in result);
 }

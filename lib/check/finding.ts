@@ -10,6 +10,12 @@ export interface Finding {
   state: 'held' | 'broken' | 'doubtful' | 'not-applicable' | 'inconclusive';
   actual?: string;
   proof: Proof[];
+  /** The part of a message that is at fault, to be shown if the message is too long to show whole. */
+  part?: unknown;
+  /** The server exited or stopped answering: after valid input if `broken`, and after malformed input if `doubtful`. */
+  crash?: boolean;
+  /** It takes all that was sent on the connection to see it again. */
+  wholeConnection?: boolean;
 }
 
 export function held(...proof: Proof[]): Finding {
@@ -25,12 +31,26 @@ export function doubtful(actual: string, ...proof: Proof[]): Finding {
 }
 
 /** Ends a check that cannot come to a verdict, from however deep in its probe. */
-export class Unjudged extends Error {
+class Unjudged extends Error {
   readonly finding: Finding;
 
   constructor(finding: Finding) {
     super(finding.actual);
     this.finding = finding;
+  }
+}
+
+/** Runs a check. One that ends early has still found something. */
+export async function findingOf<Found extends Finding | undefined>(
+  check: () => Promise<Found>,
+): Promise<Found | Finding> {
+  try {
+    return await check();
+  } catch (error) {
+    if (error instanceof Unjudged) return error.finding;
+    // A value nested deeply enough overflows the stack of whatever walks it.
+    if (error instanceof RangeError) return { state: 'inconclusive', actual: error.message, proof: [] };
+    throw error;
   }
 }
 
@@ -42,7 +62,7 @@ export function inconclusive(reason: string, ...proof: Proof[]): never {
   throw new Unjudged({ state: 'inconclusive', actual: reason, proof });
 }
 
-/** Lets through an exchange that the server dealt with, in whatever way. */
+/** Ends the check as inconclusive unless the server itself replied, with a response or an HTTP status. */
 export function requireReply(exchange: Exchange): Exchange {
   const ignored = exchange.blocked || (!exchange.response && exchange.status === undefined);
   return ignored ? inconclusive(`${exchange.method} got ${exchange.outcome}`, exchange) : exchange;
@@ -80,8 +100,10 @@ export function every<Item extends Proof | { proof: Proof }>(
   if (items.length === 0) notApplicable(none);
   const findings = items.flatMap((item) => {
     const found = fault(item);
-    if (typeof found !== 'string') return found ? [found] : [];
-    return [broken(found, item && 'proof' in item ? item.proof : (item as Proof))];
+    if (!found) return [];
+    const isPart = item !== undefined && 'proof' in item;
+    const finding = typeof found === 'string' ? broken(found, isPart ? item.proof : (item as Proof)) : found;
+    return [{ ...(isPart && 'value' in item && { part: item.value }), ...finding }];
   });
   return worst(findings);
 }

@@ -2,7 +2,7 @@
 import { McpwireError, messageOf } from '../jsonrpc/errors.ts';
 import { select } from './checks.ts';
 import type { CheckOptions, CheckTarget } from './options.ts';
-import type { Report } from './report.ts';
+import type { CurrentReport } from './report.ts';
 import { REVISIONS } from './revisions.ts';
 import { Run } from './run.ts';
 import { Target } from './target.ts';
@@ -17,7 +17,7 @@ export { summarize } from './summary.ts';
 export type { KnownFailure, Policy, Summary } from './summary.ts';
 
 /** Rejects only if the server cannot be reached, or does not accept the revision that was named. */
-export async function check(target: CheckTarget, options: CheckOptions = {}): Promise<Report> {
+export async function check(target: CheckTarget, options: CheckOptions = {}): Promise<CurrentReport> {
   const pinned = REVISIONS.find((revision) => revision === options.protocolVersion);
   if (options.protocolVersion !== undefined && !pinned) {
     throw new McpwireError('INVALID_ARGUMENT', `The protocol version must be one of ${REVISIONS.join(', ')}.`);

@@ -28,6 +28,16 @@ export function parse(text: string): unknown {
   }
 }
 
+/** A file that a user keeps. `invalid` makes the error for a cause. */
+export function parseFile(bytes: Uint8Array, invalid: (cause: string) => Error): unknown {
+  if (bytes.includes(0)) throw invalid('is not UTF-8. Save it in that encoding.');
+  try {
+    return JSON.parse(new TextDecoder().decode(bytes));
+  } catch (error) {
+    throw invalid(`is not JSON: ${(error as Error).message}`);
+  }
+}
+
 /** A value for a finding. It is cut only after redaction, so put it last in the sentence. */
 export function show(value: unknown): string {
   try {

@@ -22,6 +22,8 @@ export interface CheckOptions {
   /** Ids of checks, or sections such as `jsonrpc`. A `*` stands for any text. */
   only?: readonly string[];
   skip?: readonly string[];
+  /** Lets several processes of a stdio server run at once, which is faster. They must not fight over a file or a port. */
+  parallel?: boolean;
   /** Checks this revision alone, rather than each that the server accepts. */
   protocolVersion?: Revision;
   transport?: TransportName;

@@ -1,6 +1,6 @@
 /**
  * An ordinary client's use of the server: listen, list, read, get, complete, and call the tools that the user named.
- * The tour judges nothing. It makes the traffic that most checks judge, so it is made whichever are selected.
+ * It judges nothing. It makes the traffic that most checks judge, so it runs whichever of them are chosen.
  */
 import { encodeMirrored } from '../wire/header-values.ts';
 import type { Exchange, Message } from './drivers/exchange.ts';
@@ -10,32 +10,38 @@ import type { ToolCall } from './options.ts';
 import { META } from './revisions.ts';
 import type { Connection, Variation } from './connection.ts';
 import { metaOf } from './traffic.ts';
-import { LISTS } from './server-at-revision.ts';
-import type { ListName, ServerAtRevision } from './server-at-revision.ts';
+import { LIST_NAMES, LISTS } from './server-at-revision.ts';
+import type { ServerAtRevision } from './server-at-revision.ts';
 
 /** How many resources are read, and how many prompts got. */
 const SAMPLE = 8;
 const MAX_READ_BYTES = 2 ** 20;
 /** How long a stream may take to show that it is open. */
 export const STREAM_MS = 2000;
-/** How long the tour waits at its end for what trails behind a response. */
+/** How long the connection stays open afterwards, for what a server sends after a response. */
 export const LATE_MESSAGE_MS = 400;
 /** A tool may work for longer than anything else takes. */
-const CALL_TIMEOUT_FACTOR = 6;
+export const CALL_TIMEOUT_FACTOR = 6;
 
 /** Legal ids that a careless server takes for absent, for another type, or for too large. */
 export const UNCOMMON_IDS = ['mcpwire-é-✓', 0, '', '77', 2 ** 40 + 1];
 
-export const ORDINARY_USE: Record<string, (server: ServerAtRevision, connection: Connection) => Promise<unknown>> = {
-  'opening streams': openStreams,
-  listing: list,
-  subscribing: subscribe,
-  reading: (server, connection) => withAndWithoutLogging(server, connection, read),
-  calling: (server, connection) => withAndWithoutLogging(server, connection, callNamed),
-  completing: complete,
-  'sending uncommon ids': sendUncommonIds,
-  'waiting for late messages': (_visit, connection) => connection.wait(LATE_MESSAGE_MS),
-};
+interface Use {
+  name: string;
+  /** The check that a crash is reported under, if not the one on answering requests. */
+  crashId?: string;
+  run: (server: ServerAtRevision, connection: Connection) => Promise<void>;
+}
+
+export const ORDINARY_USE: readonly Use[] = [
+  { name: 'opening streams', run: openStreams },
+  { name: 'listing', run: list },
+  { name: 'subscribing', run: subscribe },
+  { name: 'reading', run: (server, connection) => withAndWithoutLogging(server, connection, read) },
+  { name: 'calling', run: (server, connection) => withAndWithoutLogging(server, connection, callNamed) },
+  { name: 'completing', run: complete },
+  { name: 'sending uncommon ids', crashId: 'jsonrpc/any-id', run: sendUncommonIds },
+];
 
 async function openStreams(server: ServerAtRevision, connection: Connection): Promise<void> {
   if (server.modern) return;
@@ -49,7 +55,7 @@ async function openStreams(server: ServerAtRevision, connection: Connection): Pr
 }
 
 async function list(server: ServerAtRevision, connection: Connection): Promise<void> {
-  for (const name of Object.keys(LISTS) as ListName[]) {
+  for (const name of LIST_NAMES) {
     if (server.offers(LISTS[name].capability)) server.listings.set(name, await server.list(name, connection));
   }
 }
@@ -69,8 +75,8 @@ async function subscribe(server: ServerAtRevision, connection: Connection): Prom
   await listen(connection, others);
 }
 
-export async function listen(connection: Connection, notifications: Json, id?: string): Promise<Exchange> {
-  const request = connection.build('subscriptions/listen', { notifications }, { id });
+export async function listen(connection: Connection, notifications: Json, id?: string, meta?: Json): Promise<Exchange> {
+  const request = connection.build('subscriptions/listen', { notifications }, { id, meta });
   const exchange = connection.send('request', request, { unusual: true });
   await connection.recorder.until(
     () => exchange.response ?? exchange.noResponseReason ?? messagesOf(exchange, connection)[0],

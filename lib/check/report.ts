@@ -6,6 +6,8 @@ export type Level = 'MUST' | 'SHOULD';
 /** Only `pass` is a pass. */
 export type Verdict = 'pass' | 'fail' | 'warn' | 'not-applicable' | 'inconclusive';
 
+export type RevisionVerdict = 'pass' | 'fail' | 'incomplete';
+
 export interface TranscriptLine {
   direction: 'sent' | 'received' | 'note';
   text: string;
@@ -24,14 +26,60 @@ export interface CheckResult {
   /** What happened instead, or why the check could not be judged. */
   actual?: string;
   transcript?: TranscriptLine[];
+  /** A POSIX shell script that shows a failure or a warning without mcpwire. Absent for WebSocket. */
+  reproduce?: string;
+  /** The other check whose probe brought the fault out, and which has to run for it to be seen again. */
+  seenIn?: string;
 }
 
-export interface Report {
+/** A probe after which the server exited or stopped answering. The result with that id and revision has the proof. */
+export interface Crash {
+  id: string;
+  revision: string;
+  detail: string;
+}
+
+/** What the server listed, under the newest revision. A list that could not be read to its end is absent. */
+export type Catalog = Partial<
+  Record<'tools' | 'prompts' | 'resources' | 'resourceTemplates', Record<string, unknown>[]>
+>;
+
+/** What a report of 0.1.0 lacks. */
+interface Additions {
+  checker: { name: string; version: string };
+  /** An ISO time. */
+  startedAt: string;
+  /** By revision, newest first. */
+  verdicts: Record<string, RevisionVerdict>;
+  crashes: Crash[];
+  catalog: Catalog;
+}
+
+export interface Report extends Partial<Additions> {
   target: string;
   transport: TransportName;
+  /** As it named itself, if it did. */
+  server?: { name: string; version: string };
+  /** The command that checks this server again in the same way, with variables for its credentials. */
+  command?: string;
   /** Those that the server agreed to, oldest first. */
   revisions: string[];
   results: CheckResult[];
   /** Present when the run could not be finished. Such a server has not passed, even if nothing failed. */
   incomplete?: { cause: 'credentials' | 'handshake' | 'died' | 'unknown-tool'; detail: string };
+}
+
+/** A report that this release made. */
+export type CurrentReport = Report & Additions;
+
+/** Among several servers, one that could not start has a report with no results, and perhaps no transport. */
+export type ServerReport = Omit<Report, 'transport'> & Partial<Pick<Report, 'transport'>>;
+
+export function couldNotStart({ results, incomplete }: ServerReport): boolean {
+  return results.length === 0 && incomplete?.cause === 'handshake';
+}
+
+/** The crash that a result stands for, if it does. */
+export function crashOf({ crashes = [] }: ServerReport, { id, revision }: CheckResult): Crash | undefined {
+  return crashes.find((crash) => crash.id === id && crash.revision === revision);
 }

@@ -1,17 +1,25 @@
-/** Which checks are due under each revision, and how their findings become the report's results. */
+/** Which checks are due under each revision, and how their findings become the report. */
+import { MCPWIRE } from '../version.ts';
+import { catalogOf, identityOf } from './catalog.ts';
+import { CHECKS } from './checks.ts';
 import type { Finding } from './finding.ts';
-import type { CheckResult, Report, Verdict } from './report.ts';
+import type { CheckResult, CurrentReport, Report, Verdict } from './report.ts';
+import { exchangesBehind } from './reproduce/exchanges.ts';
+import { reproduction } from './reproduce/script.ts';
+import { checkCommand } from './reproduce/shell.ts';
 import { OLDEST, REVISIONS } from './revisions.ts';
-import { levelIn, linkIn } from './rule.ts';
+import type { Revision } from './revisions.ts';
+import { levelIn, linkIn, SURVIVAL } from './rule.ts';
 import type { Check } from './rule.ts';
+import type { ServerAtRevision } from './server-at-revision.ts';
+import { verdictsOf } from './summary.ts';
 import type { Target } from './target.ts';
 import { shorten, transcribe } from './transcript.ts';
-import type { ServerAtRevision } from './server-at-revision.ts';
 
 const MAX_ACTUAL_LENGTH = 600;
 
 const NOT_REACHED = {
-  credentials: 'Not checked: the server wants credentials.',
+  credentials: 'Not checked: the server wants other credentials.',
   handshake: 'Not checked: no revision could be agreed.',
   died: 'Not checked: the server had stopped answering.',
   'unknown-tool': 'Not checked: the server lacks a tool that was named.',
@@ -21,6 +29,7 @@ export class Results {
   readonly #target: Target;
   readonly #checks: readonly Check[];
   readonly #findings = new Map<string, Finding>();
+  readonly #startedAt = new Date().toISOString();
 
   constructor(target: Target, checks: readonly Check[]) {
     this.#target = target;
@@ -37,34 +46,68 @@ export class Results {
     const borrows = transport === 'streamable-http' && revision === OLDEST && server === servers[0];
 
     return this.#checks.filter((check) => {
-      if (!check.transports.includes(transport) || ('probe' in check && check.oncePerEra && !isNewest)) return false;
+      if (!check.transports.includes(transport) || (check.oncePerEra && !isNewest)) return false;
       const borrowed = borrows && check.id.startsWith('http/') && check.revisions.includes('2025-03-26');
       return borrowed || check.revisions.includes(revision);
     });
   }
 
-  record({ revision }: ServerAtRevision, { id }: Check, finding: Finding): void {
-    this.#findings.set(`${id} ${revision}`, finding);
+  /** A crash replaces any other finding, and only a graver crash replaces it. */
+  record(server: ServerAtRevision, id: string, finding: Finding): void {
+    const earlier = this.#finding(server, id);
+    const graver = finding.crash && finding.state === 'broken' && earlier?.state !== 'broken';
+    if (!earlier?.crash || graver) this.#findings.set(`${id} ${server.revision}`, finding);
   }
 
-  report(servers: readonly ServerAtRevision[], incomplete: Report['incomplete']): Report {
+  crashed(server: ServerAtRevision, id: string): boolean {
+    return this.#finding(server, id)?.crash === true;
+  }
+
+  report(servers: readonly ServerAtRevision[], stop: Report['incomplete']): CurrentReport {
     const { label: target, transport, secrets } = this.#target;
     const ordered = REVISIONS.flatMap((revision) => servers.filter((server) => server.revision === revision));
-    const notReached: Finding = { state: 'inconclusive', actual: NOT_REACHED[incomplete?.cause ?? 'died'], proof: [] };
-    const results = ordered.flatMap((server) =>
-      this.due(server, servers).map((check) =>
-        this.#result(check, server, this.#findings.get(`${check.id} ${server.revision}`) ?? notReached),
-      ),
-    );
-    const report: Report = { target, transport, revisions: ordered.map(({ revision }) => revision), results };
-    if (incomplete)
-      report.incomplete = { ...incomplete, detail: shorten(secrets.redact(incomplete.detail), MAX_ACTUAL_LENGTH) };
-    return report;
+    const notReached: Finding = { state: 'inconclusive', actual: NOT_REACHED[stop?.cause ?? 'died'], proof: [] };
+    const crashes: CurrentReport['crashes'] = [];
+    const results = ordered.flatMap((server) => {
+      const due = this.due(server, servers);
+      // A crash is reported even under a check that was not chosen.
+      return CHECKS.filter((check) => due.includes(check) || this.crashed(server, check.id)).map((check) => {
+        const finding = this.#finding(server, check.id) ?? notReached;
+        const result = this.#result(check, server.revision, finding);
+        if (finding.crash) crashes.unshift({ id: check.id, revision: server.revision, detail: result.actual! });
+        return result;
+      });
+    });
+
+    const revisions = ordered.map(({ revision }) => revision);
+    const incomplete = stop && { ...stop, detail: this.#fitToShow(stop.detail) };
+    const server = identityOf(ordered.toReversed(), secrets);
+    return {
+      target,
+      transport,
+      ...(server && { server }),
+      checker: { ...MCPWIRE },
+      startedAt: this.#startedAt,
+      command: checkCommand(this.#target),
+      revisions,
+      verdicts: verdictsOf({ target, revisions, results, incomplete }),
+      crashes,
+      results,
+      catalog: catalogOf(ordered.toReversed(), secrets),
+      ...(incomplete && { incomplete }),
+    };
   }
 
-  #result(check: Check, { revision }: ServerAtRevision, { state, actual, proof }: Finding): CheckResult {
-    const { secrets } = this.#target;
-    const level = levelIn(check, revision);
+  #finding({ revision }: ServerAtRevision, id: string): Finding | undefined {
+    return this.#findings.get(`${id} ${revision}`);
+  }
+
+  #result(check: Check, revision: Revision, finding: Finding): CheckResult {
+    const target = this.#target;
+    const { state, actual, proof, crash } = finding;
+    const { level, title, spec, expected } = crash
+      ? SURVIVAL[state === 'broken' ? 'valid' : 'malformed']
+      : { ...check, level: levelIn(check, revision), spec: linkIn(check, revision) };
     const verdicts: Record<Finding['state'], Verdict> = {
       held: 'pass',
       broken: level === 'MUST' ? 'fail' : 'warn',
@@ -72,17 +115,28 @@ export class Results {
       'not-applicable': 'not-applicable',
       inconclusive: 'inconclusive',
     };
-    const transcript = transcribe(proof, secrets);
-    return {
+    const isFault = state === 'broken' || state === 'doubtful';
+    const transcript = transcribe(proof, finding.part, target.secrets);
+    const result: CheckResult = {
       id: check.id,
       revision,
       level,
       verdict: verdicts[state],
-      title: check.title,
-      spec: linkIn(check, revision),
-      ...((state === 'broken' || state === 'doubtful') && { expected: check.expected }),
-      ...(actual !== undefined && { actual: shorten(secrets.redact(actual), MAX_ACTUAL_LENGTH) }),
+      title,
+      spec,
+      ...(isFault && { expected }),
+      ...(actual !== undefined && { actual: this.#fitToShow(actual) }),
       ...(transcript.length > 0 && { transcript }),
     };
+    if (!isFault) return result;
+
+    const exchanges = exchangesBehind(finding, target);
+    if (target.transport !== 'websocket') result.reproduce = reproduction(result, exchanges, proof, target);
+    const seenIn = 'judge' in check ? exchanges.findLast(({ probe }) => probe)?.probe : undefined;
+    return seenIn ? { ...result, seenIn } : result;
+  }
+
+  #fitToShow(text: string): string {
+    return shorten(this.#target.secrets.redact(text), MAX_ACTUAL_LENGTH);
   }
 }

@@ -21,6 +21,8 @@ interface Statement {
   level: Level;
   /** Before this revision the rule was no more than a SHOULD. */
   mustSince?: Revision;
+  /** Nothing in the rule depends on the revision, so it is judged in the newest of each era alone. */
+  oncePerEra?: boolean;
   /** The rule, in our own words. */
   title: string;
   expected: string;
@@ -29,22 +31,46 @@ interface Statement {
 
 /** Judges all that was recorded under a revision, once the probes are over. */
 interface Observation {
-  judge(traffic: Traffic, server: ServerAtRevision): Finding | Promise<Finding>;
+  judge(traffic: Traffic, server: ServerAtRevision): Finding;
 }
 
 /**
- * Sends something of its own. A `shared` probe uses the revision's first connection, and one `apart` has its own. So
- * has a `hazard`, which is known to crash some servers and waits until all else is done.
+ * When a probe runs, and on which connection.
+ *
+ *   shared           on the connection of ordinary use
+ *   separate         on a new connection
+ *   risky            last, since it is known to crash some servers
+ *   risky-separate   the same, and it opens its connection in a way of its own
  */
+export type Stage = 'shared' | 'separate' | 'risky' | 'risky-separate';
+
+/** Sends something of its own. */
 interface Probe {
-  stage: 'shared' | 'separate' | 'risky';
-  /** Nothing in the rule depends on the revision, so it is tried in the newest of each era alone. */
-  oncePerEra?: boolean;
+  stage: Stage;
+  /** It sends what no correct client would, so a crash after it is only a warning. */
+  malformed?: boolean;
   probe(server: ServerAtRevision): Promise<Finding>;
 }
 
 export type Check = Statement & Scope & (Observation | Probe);
+export type ProbeCheck = Statement & Scope & Probe;
 export type Definition = Statement & Partial<Scope> & (Observation | Probe);
+
+/** The rule that a crash breaks, whichever check it is reported under. JSON-RPC says that a request MUST get a response. */
+export const SURVIVAL = {
+  valid: {
+    level: 'MUST',
+    title: 'A server goes on answering after a valid message',
+    spec: 'https://www.jsonrpc.org/specification#response_object',
+    expected: 'A response to the next request',
+  },
+  malformed: {
+    level: 'SHOULD',
+    title: 'A server goes on answering after input that it refuses',
+    spec: 'https://www.jsonrpc.org/specification#error_object',
+    expected: 'A response to the next request',
+  },
+} as const;
 
 export const TRANSPORTS: readonly TransportName[] = ['stdio', 'streamable-http', 'sse', 'websocket'];
 export const NETWORK: readonly TransportName[] = ['streamable-http', 'sse', 'websocket'];

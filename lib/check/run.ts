@@ -1,239 +1,287 @@
 /**
  * The order of a run, from the gentlest request to the roughest.
  *
- *   each legacy revision, as it is found:   the tour, then the probes that share its connection
+ *   each legacy revision, as it is found:   ordinary use, then the probes that share its connection
  *   each legacy revision:                   the probes that need a connection of their own
  *   the modern revision:                    all three
- *   every revision:                         the hazards, each on a new connection
+ *   every revision:                         the risky probes, each on a new connection
  *   every revision:                         the checks on all the traffic recorded so far
  *
- * After a probe that may have done harm the server is asked for a sign of life. If a new connection gets none, the run
- * stops and names that probe.
+ * On stdio a connection is a process, which is slow to start and harms no other when it crashes. So there the risky
+ * probes follow the shared ones on the same process, for as long as it stays well.
  */
 import { McpwireError } from '../jsonrpc/errors.ts';
-import { doubtful, Unjudged } from './finding.ts';
-import type { Finding } from './finding.ts';
-import { at } from './json.ts';
-import type { Report } from './report.ts';
-import { Results } from './results.ts';
-import { isModern, LEGACY, NEWEST, NEWEST_LEGACY, NO_SUCH_VERSION } from './revisions.ts';
-import type { Revision } from './revisions.ts';
-import type { Check } from './rule.ts';
 import type { Connection } from './connection.ts';
-import type { Target } from './target.ts';
+import { CrashWatch } from './crashes.ts';
+import type { Step } from './crashes.ts';
 import {
   agreedRevision,
-  reach,
+  findTransport,
   refuseDetours,
   speaksModern,
   unreachable,
   wantsCredentials,
   wasAnswered,
 } from './detection.ts';
-import { ORDINARY_USE } from './ordinary-use.ts';
-import { Traffic } from './traffic.ts';
+import type { Exchange } from './drivers/exchange.ts';
+import { findingOf, held } from './finding.ts';
+import type { Finding } from './finding.ts';
+import { at } from './json.ts';
+import { LATE_MESSAGE_MS, ORDINARY_USE } from './ordinary-use.ts';
+import type { CurrentReport, Report } from './report.ts';
+import { Results } from './results.ts';
+import { isModern, LEGACY, NEWEST, NEWEST_LEGACY, NO_SUCH_VERSION } from './revisions.ts';
+import type { Revision } from './revisions.ts';
+import type { Check, ProbeCheck, Stage } from './rule.ts';
 import { ServerAtRevision } from './server-at-revision.ts';
+import type { Target } from './target.ts';
+import { Traffic } from './traffic.ts';
+
+/** How long a crash may come after a risky probe and still be tied to it: in any run, and once one has been seen. */
+const WATCH_MS = 50;
+const CLOSE_WATCH_MS = 300;
 
 export class Run {
   readonly #target: Target;
   readonly #pinned: Revision | undefined;
   readonly #results: Results;
-  readonly #visits: ServerAtRevision[] = [];
-  #incomplete: Report['incomplete'];
-  #lastStep = 'the first connection';
+  readonly #watch: CrashWatch;
+  readonly #servers: ServerAtRevision[] = [];
+  readonly #agreed = new Set<Revision>();
+  /** A process has crashed, so each risky probe now gets one of its own. */
+  #isolating = false;
+  #agreesToAnything: Promise<boolean> | undefined;
 
   constructor(target: Target, checks: readonly Check[], pinned: Revision | undefined) {
     this.#target = target;
     this.#pinned = pinned;
     this.#results = new Results(target, checks);
+    this.#watch = new CrashWatch(target, (server, id, crash) => this.#results.record(server, id, crash));
   }
 
-  async report(): Promise<Report> {
+  async report(): Promise<CurrentReport> {
     const target = this.#target;
-    const first = await reach(target, this.#pinned ?? NEWEST_LEGACY);
+    const servers = this.#servers;
+    const first = await findTransport(target, this.#pinned ?? NEWEST_LEGACY);
     refuseDetours(target, first);
     if (wantsCredentials(first)) return this.#withoutCredentials(first);
 
-    if (!first.modern) await this.#visitLegacy(first);
-    for (const server of this.#visits) await this.#probe(server, 'separate');
-    const last = this.#pinned && !first.modern ? first : await this.#visitModern(first);
-    if (this.#visits.length === 0) return this.#withoutHandshake(first, last);
+    if (!first.modern) await this.#checkLegacy(first);
+    await this.#forEach(servers, (server) => this.#probeApart(server, 'separate'));
+    const last = this.#pinned && !first.modern ? first : await this.#checkModern(first);
+    if (servers.length === 0) return this.#withoutHandshake(first, last);
 
-    for (const server of this.#visits.filter(({ modern }) => modern)) await this.#probe(server, 'separate');
-    for (const server of this.#visits) await this.#probe(server, 'risky');
-    for (const server of this.#visits) await this.#observe(server);
-    const incomplete = this.#incomplete ?? partlyLocked(this.#visits) ?? unknownTool(target, this.#visits);
-    return this.#results.report(this.#visits, incomplete);
+    for (const server of servers.filter(({ modern }) => modern)) await this.#probeApart(server, 'separate');
+    const onStdio = target.transport === 'stdio';
+    await this.#forEach(servers, async (server) => {
+      if (!onStdio) await this.#probeApart(server, 'risky');
+      await this.#probeApart(server, 'risky-separate');
+    });
+    if (!onStdio) await this.#watch.isAlive();
+
+    for (const server of servers) await this.#observe(server);
+    const incomplete = this.#watch.stopped ?? partlyLocked(target, servers) ?? unknownTool(target, servers);
+    return this.#results.report(servers, incomplete);
   }
 
-  async #visitLegacy(first: Connection): Promise<void> {
-    for (const asked of this.#pinned ? [this.#pinned] : LEGACY.toReversed()) {
-      const isFirst = asked === (this.#pinned ?? NEWEST_LEGACY);
-      if (!isFirst && (this.#incomplete || this.#visits.some(({ revision }) => revision === asked))) continue;
-      const connection = isFirst ? first : await this.#target.connect(asked);
-      if (!isFirst) await connection.initialize();
-
-      const agreed = agreedRevision(connection);
-      const wanted = agreed && (this.#pinned ?? agreed) === agreed;
-      if (wanted && !this.#visits.some(({ revision }) => revision === agreed)) {
-        connection.revision = agreed;
-        const { status = 200 } = await connection.sendInitialized();
-        const hollow = status >= 400 && !this.#pinned && (await this.#agreesToAnything());
-        if (!hollow) await this.#visit(connection);
-      }
-      await this.#target.disconnect();
-      if (this.#visits.length > 0 && !this.#pinned && (await this.#agreesToAnything())) return;
-      if (!agreed) await this.#lookForLife();
-      // What is silent, or has no channel, is so for every version, and each would cost a timeout.
-      const { response, noResponseReason, unsent } = connection.opening!;
-      if (unsent || (!response && noResponseReason === undefined)) return;
+  async #forEach<Item>(items: readonly Item[], check: (item: Item) => Promise<void>): Promise<void> {
+    if (!this.#target.parallel) {
+      for (const item of items) await check(item);
+      return;
     }
+    // All must have ended before an error ends the run, or one could still start a process.
+    const outcomes = await Promise.allSettled(items.map(check));
+    for (const outcome of outcomes) if (outcome.status === 'rejected') throw outcome.reason;
   }
 
-  /** Such a server's agreement means nothing, and holding it to every revision would multiply its one fault. */
-  async #agreesToAnything(): Promise<boolean> {
-    return (
-      !this.#incomplete &&
-      (await this.#target.initializeAt(NO_SUCH_VERSION)).result?.protocolVersion === NO_SUCH_VERSION
-    );
+  async #checkLegacy(first: Connection): Promise<void> {
+    let silent = isSilent(first);
+    await this.#forEach(this.#pinned ? [this.#pinned] : LEGACY.toReversed(), async (asked) => {
+      if (asked === (this.#pinned ?? NEWEST_LEGACY)) return this.#checkAgreed(first);
+      // Such a server's agreement means nothing, and holding it to every revision would multiply its one fault.
+      if (this.#agreed.size > 0 && (await this.#echoesVersions())) return;
+      if (silent || this.#watch.stopped || this.#agreed.has(asked)) return;
+
+      const connection = await this.#target.connect(asked);
+      await connection.initialize();
+      silent = isSilent(connection);
+      if (!connection.opening!.result) await this.#watchOutside('lifecycle/initialize', connection.firstExchange);
+      await this.#checkAgreed(connection);
+    });
   }
 
-  async #visitModern(first: Connection): Promise<Connection> {
-    if (this.#incomplete || first.opening!.unsent) return first;
+  /** Checks the revision that `initialize` agreed on, if that is a new one. */
+  async #checkAgreed(connection: Connection): Promise<void> {
+    const agreed = agreedRevision(connection);
+    if (agreed && (this.#pinned ?? agreed) === agreed && !this.#agreed.has(agreed)) {
+      this.#agreed.add(agreed);
+      connection.revision = agreed;
+      const { status = 200 } = await connection.sendInitialized();
+      const onlyEchoed = status >= 400 && !this.#pinned && (await this.#echoesVersions());
+      if (onlyEchoed) this.#agreed.delete(agreed);
+      else await this.#checkRevision(connection);
+    }
+    await connection.close();
+  }
+
+  #echoesVersions(): Promise<boolean> {
+    const ask = async (): Promise<boolean> => {
+      if (this.#watch.stopped) return false;
+      const initialize = await this.#target.initializeAt(NO_SUCH_VERSION);
+      if (!initialize.response) await this.#watchOutside('lifecycle/unknown-version', initialize);
+      return initialize.result?.protocolVersion === NO_SUCH_VERSION;
+    };
+    return (this.#agreesToAnything ??= ask());
+  }
+
+  async #checkModern(first: Connection): Promise<Connection> {
+    const target = this.#target;
+    if (this.#watch.stopped || first.opening!.unsent) return first;
     if (first.modern) {
       // Several modern rules depend on whether there is a legacy era too, so that is asked even when it is not checked.
       await first.close();
-      if (wasAnswered(first)) await this.#target.initializeAt(NEWEST_LEGACY);
+      if (wasAnswered(first)) await target.initializeAt(NEWEST_LEGACY);
     }
-    const connection = await this.#target.connect(NEWEST);
-    const speaksLegacy = this.#visits.length > 0;
-    this.#lastStep = `server/discover (${NEWEST})`;
-    this.#target.options.onProgress?.({ revision: NEWEST, name: 'server/discover' });
+    const connection = await target.connect(NEWEST);
+    const [legacy] = this.#servers;
+    target.options.onProgress?.({ revision: NEWEST, name: 'server/discover' });
     // Many legacy servers ignore a method that they do not know, so the wait is cut to what their `initialize` took.
-    await connection.awaitResponse(connection.start(), speaksLegacy ? waitMs(first) : this.#target.openingMs);
-    const modern = await speaksModern(connection, speaksLegacy);
-    if (modern) await this.#visit(connection);
-    await this.#target.disconnect();
-    if (!modern && this.#target.transport !== 'stdio') await this.#lookForLife();
+    const discover = await connection.awaitResponse(connection.start(), legacy ? waitLike(first) : target.openingMs);
+    if (await speaksModern(connection, legacy !== undefined)) {
+      await this.#checkRevision(connection);
+      return connection;
+    }
+
+    target.legacyDiscover = discover;
+    await connection.close();
+    if (target.transport !== 'stdio') await this.#watchOutside('jsonrpc/unknown-method', connection.firstExchange);
+    else if (legacy && !this.#results.crashed(legacy, 'jsonrpc/unknown-method')) {
+      await this.#watchOutside('stdio/early-discover', discover, true);
+    }
     return connection;
   }
 
-  async #visit(connection: Connection): Promise<void> {
+  /** Looks for a crash after a request that was made to find the revisions. It is reported under the newest. */
+  async #watchOutside(id: string, request: Exchange, malformed = false): Promise<void> {
+    const [server] = this.#servers;
+    const step = { id, name: request.method, malformed, watchMs: 0, run: async () => held(request) };
+    const finding = server && (await this.#watch.run(server, step));
+    if (finding?.crash) this.#results.record(server!, id, finding);
+  }
+
+  async #checkRevision(connection: Connection): Promise<void> {
     const server = new ServerAtRevision(this.#target, connection);
-    this.#visits.push(server);
-    for (const [name, step] of Object.entries(ORDINARY_USE)) {
-      await this.#attempt(server, name, async () => {
-        await step(server, await server.connection());
-        return undefined;
-      });
+    this.#servers.push(server);
+    for (const { name, crashId: id = 'jsonrpc/request-answered', run } of ORDINARY_USE) {
+      const step = { id, name, run: async () => run(server, await server.connection()) };
+      this.#record(server, id, await this.#watch.run(server, step));
     }
-    await this.#probe(server, 'shared');
+    const lateUntil = performance.now() + LATE_MESSAGE_MS;
+    const waitForLate = (leastMs: number): Step => ({
+      id: 'jsonrpc/request-answered',
+      name: 'waiting for late messages',
+      run: async () => server.current?.wait(Math.max(leastMs, lateUntil - performance.now())),
+    });
+
+    for (const check of this.#probes(server, 'shared')) {
+      this.#record(server, check.id, await this.#watch.run(server, stepOf(check, server)));
+    }
+    // A tool may crash its server late, which must not be taken for the work of a risky probe.
+    const onStdio = this.#target.transport === 'stdio';
+    if (!onStdio || this.#isolating || this.#target.options.calls?.length) {
+      this.#record(server, 'jsonrpc/request-answered', await this.#watch.run(server, waitForLate(0)));
+    }
+    if (onStdio) await this.#probeRiskyProcess(server, waitForLate(WATCH_MS));
     await server.disconnect();
-    // A server that can hold only one session in its life is gone from here, through no probe's doing.
-    this.#lastStep = `its first session at ${server.revision} ended`;
+    if (!onStdio) this.#watch.sessionEnded(server);
   }
 
-  async #probe(server: ServerAtRevision, stage: 'shared' | 'separate' | 'risky'): Promise<void> {
-    for (const check of this.#results.due(server, this.#visits)) {
-      if (!('probe' in check) || check.stage !== stage) continue;
-      const finding = await this.#attempt(server, check.id, () => check.probe(server), stage === 'risky');
-      if (finding) this.#results.record(server, check, finding);
-      if (stage !== 'shared') await server.disconnect();
+  /** In a process that several probes have used, a crash may be the work of any. Then they are run again, each alone. */
+  async #probeRiskyProcess(server: ServerAtRevision, last: Step): Promise<void> {
+    const checks = this.#probes(server, 'risky');
+    let first: { id: string; crash: Finding } | undefined;
+    for (const step of this.#isolating ? [] : [...checks.map((check) => stepOf(check, server, 0)), last]) {
+      const sentBefore = server.exchanges.length;
+      const finding = await this.#watch.run(server, step);
+      if (finding?.crash) {
+        first = { id: step.id, crash: finding };
+        break;
+      }
+      this.#record(server, step.id, finding);
+      if (server.exchanges.length > sentBefore && !(await server.stillServes())) await server.disconnect();
     }
-  }
+    if (!first && !this.#isolating) return;
 
-  /** Runs a step, and sees whether the server and the connection came through it. */
-  async #attempt(
-    server: ServerAtRevision,
-    name: string,
-    step: () => Promise<Finding | undefined>,
-    hazard = false,
-  ): Promise<Finding | undefined> {
-    if (this.#incomplete) return undefined;
-    this.#target.options.onProgress?.({ revision: server.revision, name });
-    const before = new Set(server.connections.flatMap(({ recorder }) => recorder.exchanges));
-    const known = server.connections.length;
-    const finding = await settled(step);
-
-    const sent = server.connections.flatMap(({ recorder }) => recorder.exchanges).filter((each) => !before.has(each));
-    // A step that could not even connect did no harm. If the server is dead, the one before it is to blame.
-    const turnedAway =
-      server.connections.length > known && sent.every(({ result, succeeded }) => !result && !succeeded);
-    if (sent.length > 0 && !turnedAway) this.#lastStep = `${name} (${server.revision})`;
-
-    const connection = server.current;
-    const troubled = sent.some(({ response, status }) => (status === undefined ? !response : status >= 500));
-    if (!connection) {
-      if (troubled || turnedAway) await this.#lookForLife();
-      return finding;
-    }
-    const suspect = hazard || troubled || connection.recorder.ended !== undefined;
-    if (!suspect || (await connection.roundTrip())) return finding;
-
-    const last = connection.recorder.exchanges.at(-1)!;
+    this.#isolating = true;
+    server.forgetProbes();
     await server.disconnect();
-    await this.#lookForLife();
-    if (!finding || finding.state === 'not-applicable' || connection.recorder.overflowed) return finding;
-    const aftermath = `${this.#incomplete ? 'The server' : 'The connection'} did not survive this probe.`;
-    if (finding.state === 'held')
-      return doubtful(`${aftermath} The next request got ${last.outcome}`, ...finding.proof, last);
-    return { ...finding, actual: `${aftermath} ${finding.actual}`, proof: [...finding.proof, last] };
+    await this.#probeApart(server, 'risky');
+    if (!first || checks.some(({ id }) => this.#results.crashed(server, id))) return;
+    const actual = `${first.crash.actual} No probe caused this when it ran alone.`;
+    // Which message did it is not known, and some of them were malformed.
+    const state = checks.some(({ malformed }) => malformed) ? 'doubtful' : first.crash.state;
+    this.#results.record(server, first.id, { ...first.crash, state, actual, wholeConnection: true });
   }
 
-  /** Opens a connection in a way that has worked. */
-  async #lookForLife(): Promise<void> {
-    const [server] = this.#visits;
-    if (!server || this.#incomplete) return;
-    await this.#target.disconnect(this.#visits.at(-1)!.current);
-    const connection = await this.#target.connect(server.revision);
-    const alive = await connection.open();
-    await connection.close();
-    if (alive) return;
-    const detail = `The server stopped answering after ${this.#lastStep}. A new connection got ${connection.firstExchange.outcome}`;
-    this.#incomplete = { cause: 'died', detail };
+  /** Runs each probe of a stage on a new connection. */
+  async #probeApart(server: ServerAtRevision, stage: Stage): Promise<void> {
+    const watchMs = stage === 'separate' ? undefined : this.#isolating ? CLOSE_WATCH_MS : WATCH_MS;
+    for (const check of this.#probes(server, stage)) {
+      this.#record(server, check.id, await this.#watch.run(server, stepOf(check, server, watchMs)));
+      await server.disconnect();
+    }
+  }
+
+  #probes(server: ServerAtRevision, stage: Stage): ProbeCheck[] {
+    const due = this.#results.due(server, this.#servers);
+    return due.filter((check) => 'probe' in check).filter((check) => check.stage === stage);
+  }
+
+  #record(server: ServerAtRevision, id: string, finding: Finding | undefined): void {
+    if (finding) this.#results.record(server, id, finding);
   }
 
   async #observe(server: ServerAtRevision, wanted: (finding: Finding) => boolean = () => true): Promise<void> {
     const traffic = new Traffic(server.connections);
-    for (const check of this.#results.due(server, this.#visits)) {
+    // That a thing was never seen means little when the run was cut short.
+    const overflow = server.connections.find(({ recorder }) => recorder.overflowed)?.recorder.ended;
+    const cut = this.#watch.stopped?.detail ?? overflow;
+    for (const check of this.#results.due(server, this.#servers)) {
       if (!('judge' in check)) continue;
-      const finding = await settled(async () => check.judge(traffic, server));
-      // That a thing was never seen means little when the run was cut short.
-      const cut =
-        this.#incomplete?.detail ?? server.connections.find(({ recorder }) => recorder.overflowed)?.recorder.ended;
+      const finding = await findingOf(async () => check.judge(traffic, server));
       const unseen = cut !== undefined && finding.state === 'not-applicable';
       const judged: Finding = unseen
         ? { state: 'inconclusive', actual: `Not seen before the run was cut short. ${cut}`, proof: [] }
         : finding;
-      if (wanted(judged)) this.#results.record(server, check, judged);
+      if (wanted(judged)) this.#results.record(server, check.id, judged);
     }
   }
 
-  async #withoutCredentials(first: Connection): Promise<Report> {
+  async #withoutCredentials(first: Connection): Promise<CurrentReport> {
     const server = new ServerAtRevision(this.#target, first);
     await server.disconnect();
     for (const check of this.#results.due(server, [server])) {
       if ('probe' in check && check.id.startsWith('auth/')) {
-        this.#results.record(server, check, await settled(() => check.probe(server)));
+        this.#results.record(server, check.id, await findingOf(() => check.probe(server)));
       }
     }
-    const detail = `The server wants credentials: it answered HTTP ${first.firstExchange.status}.`;
-    return { ...this.#results.report([server], { cause: 'credentials', detail }), revisions: [] };
+    return { ...this.#results.report([server], refusedAccess(this.#target, first.firstExchange)), revisions: [] };
   }
 
   /** No revision was agreed. What can be seen to be wrong with the first attempt is reported, and nothing passes. */
-  async #withoutHandshake(first: Connection, last: Connection): Promise<Report> {
+  async #withoutHandshake(first: Connection, last: Connection): Promise<CurrentReport> {
     const target = this.#target;
+    const { firstExchange: attempt } = first;
     if (!wasAnswered(first) && !wasAnswered(last)) {
-      throw unreachable(target, first.firstExchange.noResponseReason ?? 'it did not answer in time');
+      throw unreachable(target, attempt.noResponseReason ?? 'it did not answer in time');
     }
     if (this.#pinned && (await this.#speaksAnother(first))) {
       const message = `${target.label} does not accept revision ${this.#pinned}. Name none, and each that it accepts is checked.`;
       throw new McpwireError('UNSUPPORTED', message);
     }
-    const detail = `No revision could be agreed: ${first.firstExchange.method} got ${first.firstExchange.outcome}`;
+    const detail = `No revision could be agreed: ${attempt.method} got ${attempt.outcome}`;
     const server = new ServerAtRevision(target, first);
-    this.#visits.push(server);
+    this.#servers.push(server);
     await this.#observe(server, ({ state }) => state === 'broken' || state === 'doubtful');
     return { ...this.#results.report([server], { cause: 'handshake', detail }), revisions: [] };
   }
@@ -247,37 +295,42 @@ export class Run {
   }
 }
 
-/** Some servers let anyone in, and want credentials only for what they offer. */
-function partlyLocked(servers: ServerAtRevision[]): Report['incomplete'] {
-  const sent = servers.flatMap(({ connections }) => connections[0]!.recorder.exchanges);
-  const refused = sent.find(({ kind, unusual, status }) => kind === 'request' && !unusual && status === 401);
-  return refused && { cause: 'credentials', detail: `The server wants credentials: ${refused.method} got HTTP 401.` };
+function stepOf(check: ProbeCheck, server: ServerAtRevision, watchMs?: number): Step {
+  return { id: check.id, malformed: check.malformed, watchMs, run: () => check.probe(server) };
 }
 
-/** A slip of the keys, or a tool that was renamed, must not turn its checks off unnoticed. A tool may be unlisted. */
+/** What is silent, or has no channel, is so for every version, and each would cost a timeout. */
+function isSilent({ opening }: Connection): boolean {
+  return opening!.unsent || (!opening!.response && opening!.noResponseReason === undefined);
+}
+
+function refusedAccess({ headers }: Target, refusal: Exchange): NonNullable<Report['incomplete']> {
+  const given = Object.keys(headers).find((name) => /auth|key|token|cookie/i.test(name));
+  const what = /^bearer /i.test(headers[given ?? ''] ?? '') ? 'the token' : `the ${given} header`;
+  const challenge = /\berror\s*=.*/.exec(refusal.header('www-authenticate') ?? '')?.[0];
+  const evidence = `${refusal.method} got HTTP ${refusal.status}${challenge ? `, with ${challenge}` : ''}.`;
+  const problem = given === undefined ? 'wants credentials' : `refused ${what} that was given`;
+  return { cause: 'credentials', detail: `The server ${problem}: ${evidence}` };
+}
+
+/** Some servers let anyone in, and want credentials only for what they offer. */
+function partlyLocked(target: Target, servers: ServerAtRevision[]): Report['incomplete'] {
+  const sent = servers.flatMap(({ connections }) => connections[0]!.recorder.exchanges);
+  const refusal = sent.find(({ kind, unusual, status }) => kind === 'request' && !unusual && status === 401);
+  return refusal && refusedAccess(target, refusal);
+}
+
+/** A typing mistake, or a tool that was renamed, must not turn its checks off unnoticed. A tool may be unlisted. */
 function unknownTool({ options }: Target, servers: ServerAtRevision[]): Report['incomplete'] {
   const known = new Set(servers.flatMap((server) => server.items('tools').map(({ name }) => name)));
-  const exchanges = servers.flatMap(({ connections }) => connections.flatMap(({ recorder }) => recorder.exchanges));
-  for (const { method, sent, result } of exchanges) {
+  for (const { method, sent, result } of servers.flatMap(({ exchanges }) => exchanges)) {
     if (method === 'tools/call' && result && !result.isError) known.add(at(sent, 'params', 'name'));
   }
   const unknown = options.calls?.find(({ name }) => !known.has(name));
   return unknown && { cause: 'unknown-tool', detail: `The server neither lists nor runs the tool ${unknown.name}.` };
 }
 
-function waitMs({ opening }: Connection): number {
+function waitLike({ opening }: Connection): number {
   const tookMs = (opening!.response?.frame.entry.time ?? Infinity) - opening!.start.time;
   return Math.min(3000 + 3 * tookMs, 60_000);
-}
-
-/** A check that ends early has still found something. */
-async function settled<Found extends Finding | undefined>(step: () => Promise<Found>): Promise<Found | Finding> {
-  try {
-    return await step();
-  } catch (error) {
-    if (error instanceof Unjudged) return error.finding;
-    // A value nested deeply enough overflows the stack of whatever walks it.
-    if (error instanceof RangeError) return { state: 'inconclusive', actual: error.message, proof: [] };
-    throw error;
-  }
 }

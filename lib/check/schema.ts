@@ -4,7 +4,7 @@
  * What has a check of its own is left out here, so that one fault fails one check: `resultType`, caching hints,
  * cursors, base64, URIs, and whether a tool's schema is valid JSON Schema.
  */
-import { every } from './finding.ts';
+import { broken, every } from './finding.ts';
 import type { Finding } from './finding.ts';
 import { at } from './json.ts';
 import type { Revision } from './revisions.ts';
@@ -170,30 +170,51 @@ const urlElicitation = object({ message: string, url: string });
 const elicitation: Shape = (value, ...rest) =>
   (at(value, 'mode') === 'url' ? urlElicitation : formElicitation)(value, ...rest);
 
-export const inputRequiredResult = object({
-  requestState: optional(string),
-  inputRequests: optional(
-    mapOf(
-      tagged('method', {
-        'elicitation/create': object({ params: elicitation }),
-        'sampling/createMessage': object({
-          params: object({ messages: arrayOf(object({ role, content: present })), maxTokens: integer }),
-        }),
-        'roots/list': object({ params: optional(anyObject) }),
-      }),
-    ),
-  ),
-});
+const inputRequests = mapOf(
+  tagged('method', {
+    'elicitation/create': object({ params: elicitation }),
+    'sampling/createMessage': object({
+      params: object({ messages: arrayOf(object({ role, content: present })), maxTokens: integer }),
+    }),
+    'roots/list': object({ params: optional(anyObject) }),
+  }),
+);
 
-export const task = object({
+export const inputRequiredResult = object({ requestState: optional(string), inputRequests: optional(inputRequests) });
+
+const taskFields = {
   taskId: string,
   status: oneOf('working', 'input_required', 'completed', 'failed', 'cancelled'),
   createdAt: shape('a timestamp', isTimestamp),
   lastUpdatedAt: shape('a timestamp', isTimestamp),
-  ttl: shape('a number or null', (value) => value === null || typeof value === 'number'),
   statusMessage: optional(string),
+};
+
+export const task = object({
+  ...taskFields,
+  ttl: shape('a number or null', (value) => value === null || typeof value === 'number'),
   pollInterval: optional(number),
 });
+
+export const extensionTask = object({
+  ...taskFields,
+  ttlMs: shape('an integer or null', (value) => value === null || Number.isInteger(value)),
+  pollIntervalMs: optional(integer),
+});
+
+const taskDetails = tagged('status', {
+  working: anyObject,
+  cancelled: anyObject,
+  input_required: object({ inputRequests }),
+  completed: object({ result: callResult }),
+  // A tool's error in place of a JSON-RPC error has a check of its own.
+  failed: (value, ...rest) =>
+    at(value, 'result', 'isError') === true
+      ? undefined
+      : object({ error: object({ code: integer, message: string }) })(value, ...rest),
+});
+
+export const detailedTask: Shape = (...given) => extensionTask(...given) ?? taskDetails(...given);
 
 function isTimestamp(value: unknown): boolean {
   return typeof value === 'string' && /^\d{4}-\d\d-\d\d[T ]\d\d:\d\d/i.test(value);
@@ -201,5 +222,10 @@ function isTimestamp(value: unknown): boolean {
 
 /** Judges the shape of each result. */
 export function conform(results: Part[], expected: Shape, revision: Revision, none: string, path = 'result'): Finding {
-  return every(results, none, ({ value }) => expected(value, path, revision));
+  return every(results, none, ({ value, proof }) => {
+    const fault = expected(value, path, revision);
+    // Of a long list, the entry that the fault names is the proof.
+    const [, list = '', index] = /^\w+\.(\w+)\[(\d+)\]/.exec(fault ?? '') ?? [];
+    return fault && { ...broken(fault, proof), part: (value[list] as unknown[] | undefined)?.[Number(index)] };
+  });
 }

@@ -1,4 +1,4 @@
-/** The checking of one revision: its connections, and what the server said that it offers under it. */
+/** The server as the checks see it under one revision: its connections, and what it said that it offers. */
 import type { Headers } from './drivers/endpoint.ts';
 import type { Exchange } from './drivers/exchange.ts';
 import { requireReply, inconclusive, notApplicable } from './finding.ts';
@@ -16,6 +16,7 @@ export const LISTS = {
   resourceTemplates: { method: 'resources/templates/list', capability: 'resources', key: 'uriTemplate' },
 } as const;
 export type ListName = keyof typeof LISTS;
+export const LIST_NAMES = Object.keys(LISTS) as ListName[];
 
 export interface Listing {
   name: ListName;
@@ -35,7 +36,7 @@ export class ServerAtRevision {
   readonly revision: Revision;
   /** The first is the one on which the revision was agreed. */
   readonly connections: Connection[];
-  /** The lists, as the tour first saw them. */
+  /** The lists, as ordinary use first saw them. */
   readonly listings = new Map<ListName, Listing>();
   #current: Connection | undefined;
   readonly #shared = new Map<unknown, Promise<unknown>>();
@@ -53,6 +54,15 @@ export class ServerAtRevision {
 
   get opening(): Exchange {
     return this.connections[0]!.opening!;
+  }
+
+  /** A server that agrees to a revision only when asked for another has to be asked in the same way again. */
+  get asked(): Revision {
+    return (at(this.opening.sent, 'params', 'protocolVersion') as Revision | undefined) ?? this.revision;
+  }
+
+  get exchanges(): Exchange[] {
+    return this.connections.flatMap(({ recorder }) => recorder.exchanges);
   }
 
   /** The connection that the running probe has used, if any. */
@@ -100,21 +110,33 @@ export class ServerAtRevision {
 
   /** One more connection, on which nothing has been sent. */
   async connect(headers?: Headers): Promise<Connection> {
-    // A server that agrees to a revision only when asked for another has to be asked in the same way again.
-    const asked = at(this.opening.sent, 'params', 'protocolVersion') as Revision | undefined;
-    const connection = await this.target.connect(asked ?? this.revision, headers);
+    const connection = await this.target.connect(this.asked, headers);
     this.connections.push(connection);
     return connection;
   }
 
   async disconnect(): Promise<void> {
     this.#current = undefined;
-    await this.target.disconnect();
+    await this.target.disconnect(this.target.parallel ? this.connections : undefined);
   }
 
-  /** A probe's request. If the server does not deal with it, the check is inconclusive. */
+  /** Whether the current connection still gives results, and so is fit for the next probe. */
+  async stillServes(): Promise<boolean> {
+    return (await this.#current?.request(this.safeMethod, undefined, { unusual: true }))?.result !== undefined;
+  }
+
+  /** A probe's request, which is valid unless it has a `variation`. If the server ignores it, the check is inconclusive. */
   async ask(method: string, params?: Json, variation?: Variation): Promise<Exchange> {
-    return requireReply(await (await this.connection()).request(method, params, { unusual: true, ...variation }));
+    const request = await (await this.connection()).request(method, params, { unusual: true, ...variation });
+    if (variation || !request.refusedByStatusAlone) return requireReply(request);
+    // Whatever a valid request asks, a response is due. That is one rule, and not this probe's.
+    request.unusual = false;
+    return inconclusive('See jsonrpc/request-answered.', request);
+  }
+
+  /** Makes `once` run its probes again. */
+  forgetProbes(): void {
+    this.#shared.clear();
   }
 
   /** Runs a probe once for all the checks that judge it. */
@@ -140,7 +162,7 @@ export class ServerAtRevision {
     return listing;
   }
 
-  /** The harmless request as it should be, to show that what a probe then changes is the cause of what it gets. */
+  /** The safe request as it should be, to show that what a probe then changes is the cause of what it gets. */
   async control(): Promise<Exchange> {
     const control = await this.ask(this.safeMethod);
     return control.result ? control : inconclusive(`Even a correct ${control.method} got ${control.outcome}`, control);

@@ -1,5 +1,6 @@
 /** From verdicts to a decision: which results count against the server, and whether it passed. */
-import type { CheckResult, Report, Verdict } from './report.ts';
+import { couldNotStart, crashOf } from './report.ts';
+import type { CheckResult, Report, RevisionVerdict, ServerReport, Verdict } from './report.ts';
 
 /** A failure that is put up with: under one revision or, with none given, under all. */
 export interface KnownFailure {
@@ -25,31 +26,77 @@ export interface Summary {
   text: string;
 }
 
-export function summarize({ results, incomplete }: Report, { strict = false, baseline = [] }: Policy = {}): Summary {
+export function summarize(report: Report, policy?: Policy): Summary {
+  const { headline: _headline, ...summary } = assess(report, policy);
+  return summary;
+}
+
+/** The summary, and the start of its text, which has no figures. */
+export function assess(report: ServerReport, policy?: Policy): Summary & { headline: string } {
+  const { results, incomplete } = report;
+  const decision = decide(report, policy);
+  const { excused, counts } = decision;
+  const figures = [
+    `${counts.fail} fail`,
+    `${counts.warn} warn`,
+    // A run that was cut short must not read as a pass, even to a script that looks for the word.
+    ...(counts.pass > 0 ? [`${counts.pass} ${incomplete || report.crashes?.length ? 'held' : 'pass'}`] : []),
+    `${counts.inconclusive} inconclusive`,
+    `${counts['not-applicable']} not applicable`,
+  ];
+  const known = excused.length > 0 ? ` (${excused.length} in the baseline)` : '';
+  const headline = headlineOf(report, decision, policy);
+  const text = results.length === 0 && incomplete ? headline : `${headline} ${figures.join(', ')}${known}.`;
+  return { ...decision, headline, text };
+}
+
+/** A verdict for each revision, newest first. */
+export function verdictsOf(report: ServerReport, policy?: Policy): Record<string, RevisionVerdict> {
+  const revisions = new Set([...(report.revisions ?? []), ...report.results.map(({ revision }) => revision)]);
+  const verdicts = [...revisions]
+    .sort((a, b) => b.localeCompare(a))
+    .map((revision): [string, RevisionVerdict] => {
+      const results = report.results.filter((result) => result.revision === revision);
+      const { passed, failures } = decide({ ...report, results }, policy);
+      return [revision, failures.length > 0 ? 'fail' : passed ? 'pass' : 'incomplete'];
+    });
+  return Object.fromEntries(verdicts);
+}
+
+export function covers({ id, revision }: KnownFailure, result: CheckResult): boolean {
+  return id === result.id && (revision === undefined || revision === result.revision);
+}
+
+export function countOf(count: number, noun: string): string {
+  return `${count} ${noun}${count === 1 ? '' : 's'}`;
+}
+
+type Decision = Omit<Summary, 'text'>;
+
+function decide({ results, incomplete }: ServerReport, { strict = false, baseline = [] }: Policy = {}): Decision {
   const counts = { pass: 0, fail: 0, warn: 0, 'not-applicable': 0, inconclusive: 0 };
   for (const { verdict } of results) counts[verdict]++;
   const against = results.filter(({ verdict }) => verdict === 'fail' || (strict && verdict === 'warn'));
   const excused = against.filter((result) => baseline.some((entry) => covers(entry, result)));
   const failures = against.filter((result) => !excused.includes(result));
   const passed = failures.length === 0 && !incomplete && counts.pass + counts.warn + excused.length > 0;
-
-  const rules = new Set(failures.map(({ id }) => id)).size;
-  let headline = excused.length > 0 ? 'No new failure.' : 'Passed.';
-  if (!passed) headline = incomplete ? 'Not fully checked.' : 'Nothing could be judged.';
-  if (rules > 0) headline = `Failed: the server breaks ${rules} ${rules === 1 ? 'rule' : 'rules'}.`;
-
-  const figures = [
-    `${counts.fail} fail`,
-    `${counts.warn} warn`,
-    // A run that was cut short must not read as a pass, even to a script that looks for the word.
-    ...(counts.pass > 0 ? [`${counts.pass} ${incomplete ? 'held' : 'pass'}`] : []),
-    `${counts.inconclusive} inconclusive`,
-    `${counts['not-applicable']} not applicable`,
-  ];
-  const known = excused.length > 0 ? ` (${excused.length} in the baseline)` : '';
-  return { passed, failures, excused, counts, text: `${headline} ${figures.join(', ')}${known}.` };
+  return { passed, failures, excused, counts };
 }
 
-export function covers({ id, revision }: KnownFailure, result: CheckResult): boolean {
-  return id === result.id && (revision === undefined || revision === result.revision);
+function headlineOf(report: ServerReport, { passed, failures, excused }: Decision, policy?: Policy): string {
+  if (couldNotStart(report)) return 'Could not start.';
+  const probes = new Set(report.crashes?.map(({ id }) => id)).size;
+  const crashed = probes > 0 ? `the server crashed after ${countOf(probes, 'probe')}` : undefined;
+  const rules = new Set(failures.filter((result) => !crashOf(report, result)).map(({ id }) => id)).size;
+
+  if (failures.length > 0) {
+    const breaks = rules > 0 ? `${crashed ? 'it' : 'the server'} breaks ${countOf(rules, 'rule')}` : undefined;
+    const [newest, verdict] = Object.entries(verdictsOf(report, policy))[0]!;
+    const exception = verdict === 'pass' ? ` Nothing fails under ${newest}, its newest revision.` : '';
+    return `Failed: ${[crashed, breaks].filter(Boolean).join(', and ')}.${exception}`;
+  }
+  if (report.incomplete) return crashed ? `Not fully checked: ${crashed}.` : 'Not fully checked.';
+  if (!passed) return 'Nothing could be judged.';
+  if (crashed) return `No ${excused.length > 0 ? 'new ' : ''}failure, but ${crashed}.`;
+  return excused.length > 0 ? 'No new failure.' : 'Passed.';
 }

@@ -1,21 +1,20 @@
-/** The server under test: where it is, how to connect to it, and what the run has learned of its habits. */
+/** The server under test: where it is, how to connect to it, and what holds for it under every revision. */
 import { unescape } from 'node:querystring';
 import { parseTarget } from '../client/detect.ts';
 import type { ParsedTarget, TransportName } from '../client/detect.ts';
 import { McpwireError } from '../jsonrpc/errors.ts';
 import { describeCommand, describeUrl, Secrets } from '../wire/redaction.ts';
-import { mergeHeaders } from './drivers/endpoint.ts';
+import { Connection } from './connection.ts';
+import type { SharedState } from './connection.ts';
 import type { Driver } from './drivers/driver.ts';
+import { mergeHeaders } from './drivers/endpoint.ts';
 import type { Endpoint, Headers } from './drivers/endpoint.ts';
 import type { Exchange } from './drivers/exchange.ts';
 import { Recorder } from './drivers/recorder.ts';
-import type { Run } from './drivers/recorder.ts';
-
+import type { RunTotals } from './drivers/recorder.ts';
 import type { CheckOptions, CheckTarget } from './options.ts';
 import { NEWEST_LEGACY } from './revisions.ts';
 import type { Revision } from './revisions.ts';
-import { Connection } from './connection.ts';
-import type { SharedState } from './connection.ts';
 import { redactEvent } from './transcript.ts';
 
 /** Far enough apart that an id which is off by one names no other request. */
@@ -30,11 +29,14 @@ export class Target implements SharedState {
   readonly timeoutMs: number;
   openingMs: number;
   readonly initializations = new Map<string, Exchange>();
-  readonly unanswered = new Set<string>();
+  unanswered = new Set<string>();
   changesIds = false;
-  readonly #process: Pick<CheckOptions, 'env' | 'cwd'>;
-  readonly #run: Run;
-  readonly #open = new Set<Connection>();
+  /** The `server/discover` that showed the server to have no modern revision. */
+  legacyDiscover: Exchange | undefined;
+  readonly process: Pick<CheckOptions, 'env' | 'cwd'>;
+  readonly recorders: Recorder[] = [];
+  readonly #run: RunTotals;
+  readonly #connections: Connection[] = [];
   #lastId = 1000;
 
   constructor(target: CheckTarget, options: CheckOptions) {
@@ -44,7 +46,7 @@ export class Target implements SharedState {
     this.address = locate(target, options.transport);
     this.timeoutMs = options.timeoutMs ?? 10_000;
     this.openingMs = this.transport === 'stdio' ? (options.connectTimeoutMs ?? 60_000) : this.timeoutMs;
-    this.#process = { env: { ...entry.env, ...options.env }, cwd: options.cwd ?? entry.cwd };
+    this.process = { env: { ...entry.env, ...options.env }, cwd: options.cwd ?? entry.cwd };
     this.#run = {
       entries: 0,
       bytes: 0,
@@ -53,7 +55,7 @@ export class Target implements SharedState {
     };
 
     if (this.address.transport === 'stdio') {
-      this.secrets.addCommand(this.address.args, this.#process.env);
+      this.secrets.addCommand(this.address.args, this.process.env);
       return;
     }
     const { url } = this.address;
@@ -75,12 +77,15 @@ export class Target implements SharedState {
     return this.address.transport === 'stdio' ? undefined : this.address.url;
   }
 
+  /** Whether several of its processes may run at once. */
+  get parallel(): boolean {
+    return this.transport === 'stdio' && this.options.parallel === true;
+  }
+
   /** The target, without its credentials. */
   get label(): string {
     const { address } = this;
-    return address.transport === 'stdio'
-      ? describeCommand(address.command.replace(/[=?].*/, '…'), address.args)
-      : describeUrl(address.url);
+    return address.transport === 'stdio' ? describeCommand(address.command, address.args) : describeUrl(address.url);
   }
 
   /** Unique in the run, so that an answer which reaches the wrong connection is known for what it is. */
@@ -93,15 +98,12 @@ export class Target implements SharedState {
     this.options.signal?.throwIfAborted();
     const recorder = this.recorder();
     const connection = new Connection(this, revision, recorder, await this.#drive(recorder, headers));
-    this.#open.add(connection);
+    this.#connections.push(connection);
     return connection;
   }
 
-  /** Closes every connection but one. */
-  async disconnect(kept?: Connection): Promise<void> {
-    const closing = [...this.#open].filter((connection) => connection !== kept);
-    for (const connection of closing) this.#open.delete(connection);
-    await Promise.all(closing.map((connection) => connection.close()));
+  async disconnect(connections: readonly Connection[] = this.#connections): Promise<void> {
+    await Promise.all(connections.map((connection) => connection.close()));
   }
 
   /** How the server answers `initialize` for a version. Asked once a run, on a connection that no check observes. */
@@ -115,7 +117,17 @@ export class Target implements SharedState {
   }
 
   recorder(): Recorder {
-    return new Recorder(this.#run);
+    const recorder = new Recorder(this.#run);
+    this.recorders.push(recorder);
+    return recorder;
+  }
+
+  recorderOf(exchange: Exchange): Recorder {
+    return this.recorders.find(({ exchanges }) => exchanges.includes(exchange))!;
+  }
+
+  connectionOf(exchange: Exchange): Connection | undefined {
+    return this.#connections.find(({ recorder }) => recorder.exchanges.includes(exchange));
   }
 
   endpoint(url: URL, headers: Headers): Endpoint {
@@ -125,7 +137,7 @@ export class Target implements SharedState {
   async #drive(recorder: Recorder, headers: Headers): Promise<Driver> {
     const { address } = this;
     if (address.transport === 'stdio') {
-      return (await import('./drivers/stdio.ts')).openStdio({ ...address, ...this.#process }, recorder);
+      return (await import('./drivers/stdio.ts')).openStdio({ ...address, ...this.process }, recorder);
     }
     const endpoint = this.endpoint(address.url, headers);
     if (address.transport === 'sse') return (await import('./drivers/sse.ts')).openSse(endpoint, recorder);

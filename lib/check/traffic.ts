@@ -2,6 +2,7 @@
 import type { Exchange, Frame, Message } from './drivers/exchange.ts';
 import { at, objectsIn } from './json.ts';
 import type { Json } from './json.ts';
+import { META } from './revisions.ts';
 import type { Connection } from './connection.ts';
 
 /** A part of a message, with the message as its proof. */
@@ -27,8 +28,11 @@ export class Traffic {
     );
   }
 
+  /** A response to a notification is at fault for being sent at all, so its form is not judged as well. */
   get responses(): Message[] {
-    return this.messages.filter(({ kind }) => kind === 'response');
+    return this.messages.filter(({ kind, exchange }) => {
+      return kind === 'response' && (exchange?.kind !== 'notification' || (exchange.status ?? 200) >= 400);
+    });
   }
 
   get errors(): Message[] {
@@ -52,7 +56,7 @@ export class Traffic {
       .map((each) => ({ value: each.result!, proof: each.response! }));
   }
 
-  /** The results that hold what was asked for. What a probe got for a request that it spoiled is left to that probe. */
+  /** The results that hold what was asked for. What a probe got for a request that it altered is left to that probe. */
   completed(...methods: string[]): Part[] {
     return this.results(...methods).filter(({ value, proof: { exchange } }) => {
       const opens = this.connections.some(({ opening }) => opening === exchange);
@@ -99,6 +103,13 @@ export class Traffic {
   connectionOf(message: Message): Connection {
     return this.#connectionOf.get(message)!;
   }
+}
+
+/** Progress and log messages are forbidden there by one rule, so the rules on them leave such a message alone. */
+export function isOnTaskSubscription({ json, frame }: Message, { recorder }: Connection): boolean {
+  const tag = metaOf(json, META.subscription);
+  const subscription = tag === undefined ? frame.carrier : recorder.exchanges.find(({ ids }) => ids[0] === tag);
+  return at(subscription?.sent, 'params', 'notifications', 'taskIds') !== undefined;
 }
 
 export function metaOf(message: unknown, key: string): unknown {

@@ -4,6 +4,7 @@ import { describeUrl } from '../wire/redaction.ts';
 import type { Secrets } from '../wire/redaction.ts';
 import { Exchange } from './drivers/exchange.ts';
 import type { Entry, Frame, Message } from './drivers/exchange.ts';
+import { show } from './json.ts';
 import type { TranscriptLine } from './report.ts';
 
 export type Proof = Exchange | Message | Frame | undefined;
@@ -14,9 +15,14 @@ const ENTRIES_AT_EACH_END = 6;
 /** Headers that no rule is about. */
 const NOISE = ['connection', 'content-length', 'date', 'etag', 'keep-alive', 'transfer-encoding', 'x-powered-by'];
 
-export function transcribe(proof: Proof[], secrets: Secrets): TranscriptLine[] {
+/** `part` is the place of the fault within a message, which may be past where the message is cut. */
+export function transcribe(proof: Proof[], part: unknown, secrets: Secrets): TranscriptLine[] {
   const entries = [...new Set(proof.flatMap(entriesOf))].sort((a, b) => a.order - b.order);
-  return entries.map(({ event }) => {
+  const events = entries.map(({ event }) => event);
+  if (part !== undefined && events.some((event) => event.type === 'receive' && event.text.length > MAX_LINE_LENGTH)) {
+    events.push({ type: 'note', text: `the part at fault: ${show(part)}` });
+  }
+  return events.map((event) => {
     const { direction, text } = describe(event.type === 'note' ? event : redactEvent(event, secrets));
     return { direction, text: shorten(secrets.redact(text), MAX_LINE_LENGTH) };
   });
@@ -32,13 +38,16 @@ export function redactEvent(event: WireEvent, secrets: Secrets): WireEvent {
   return { ...event, url: describeUrl(new URL(event.url)), headers: secrets.redactHeaders(event.headers) };
 }
 
-function entriesOf(proof: Proof): Entry[] {
+export function entriesOf(proof: Proof): Entry[] {
   if (proof === undefined) return [];
   if (proof instanceof Exchange) {
     return [...proof.entries.slice(0, ENTRIES_AT_EACH_END), ...proof.entries.slice(-ENTRIES_AT_EACH_END)];
   }
-  if ('frame' in proof) return [proof.frame.entry, ...entriesOf(proof.exchange ?? proof.frame.carrier)];
-  return [proof.entry, ...entriesOf(proof.carrier)];
+  const { entry, carrier } = 'frame' in proof ? proof.frame : proof;
+  const request = 'frame' in proof ? proof.exchange : undefined;
+  if (request ?? carrier?.verb !== 'GET') return [entry, ...entriesOf(request ?? carrier)];
+  // The rest of a GET stream has nothing to do with this message.
+  return [entry, ...carrier!.entries.filter(({ event }) => event.type === 'request' || event.type === 'response')];
 }
 
 function describe(event: Entry['event']): TranscriptLine {

@@ -10,6 +10,7 @@ const COMMANDS: Record<string, () => Promise<{ command: Command }>> = {
   prompts: () => import('./commands/prompts.ts'),
   watch: () => import('./commands/watch.ts'),
   check: () => import('./commands/check.ts'),
+  diff: () => import('./commands/diff.ts'),
   login: () => import('./commands/login.ts'),
   logout: () => import('./commands/logout.ts'),
   mailbox: () => import('./commands/mailbox.ts'),

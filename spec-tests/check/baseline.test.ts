@@ -39,7 +39,7 @@ t.test('updating a baseline drops only what was seen to pass, and keeps reasons'
     ['ping/answered', '2025-11-25', 'fail'],
     ['tools/names', '2025-11-25', 'warn'],
   );
-  t.strictSame(nowPassing(known, report), [known[1]]);
-  t.strictSame(updateBaseline(known, report, false), [known[0], { id: 'ping/answered', revision: '2025-11-25' }]);
-  t.equal(updateBaseline(known, report, true).at(-1).id, 'tools/names');
+  t.strictSame(nowPassing(known, [{ report }]), [known[1]]);
+  t.strictSame(updateBaseline(known, [{ report }], false), [known[0], { id: 'ping/answered', revision: '2025-11-25' }]);
+  t.equal(updateBaseline(known, [{ report }], true).at(-1).id, 'tools/names');
 });

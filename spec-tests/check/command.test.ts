@@ -4,6 +4,7 @@ import t from 'tap';
 import { CHECKS } from '../../dist/check/checks.js';
 import { startServer } from '../../fixtures/check/server.js';
 import { checksTable, TABLE_FILE } from '../../fixtures/check/table.js';
+import { runScript } from '../../fixtures/check/violations.js';
 import { onTerminal, run, withoutTerminal } from '../../fixtures/cli/run.js';
 
 t.jobs = 3;
@@ -14,6 +15,11 @@ async function serve(t, setup) {
   return server.url;
 }
 const checkWith = (...args) => run(['check', ...args]);
+const rerun = (report, env) =>
+  runScript(`mcpwire() { "$NODE" dist/cli/main.js "$@"; }\n${report.match(/rerun +(.*)/)[1]}`, {
+    NODE: process.execPath,
+    ...env,
+  });
 
 t.test('check exits 1 on a failure, and prints it first with its fix and proof, and as JSON', async (t) => {
   const url = await serve(t, {
@@ -28,9 +34,21 @@ t.test('check exits 1 on a failure, and prints it first with its fix and proof, 
   );
 
   const report = JSON.parse((await checkWith(url, '--json', '--only', 'http/session-ended')).stdout);
-  t.strictSame(Object.keys(report), ['target', 'transport', 'revisions', 'results']);
+  t.strictSame(Object.keys(report), [
+    'target',
+    'transport',
+    'server',
+    'checker',
+    'startedAt',
+    'command',
+    'revisions',
+    'verdicts',
+    'crashes',
+    'results',
+    'catalog',
+  ]);
   t.strictSame(report.results.map(Object.keys), [
-    ['id', 'revision', 'level', 'verdict', 'title', 'spec', 'expected', 'actual', 'transcript'],
+    ['id', 'revision', 'level', 'verdict', 'title', 'spec', 'expected', 'actual', 'transcript', 'reproduce'],
   ]);
   t.equal((await checkWith(url, '--only', 'http/session-*,ping', '--skip', 'http/session-ended')).code, 0);
 });
@@ -56,6 +74,8 @@ t.test(
     t.has(await checkWith(await serve(t, { token: 'the-right-token', fault: 'auth/authorization-servers' })), {
       code: 1,
     });
+    const refused = await checkWith(url, '-H', 'Authorization: Bearer the-wrong-token');
+    t.match(refused, { code: 4, stdout: /refused the token that was given/, stderr: /credentials were refused/ });
     t.has(await checkWith(url, '-H', 'Authorization: Bearer the-right-token', '--only', 'auth'), { code: 0 });
   },
 );
@@ -72,7 +92,7 @@ t.test('a baseline excuses what it lists, and the reports are written where they
   });
   t.match(await checkWith(url, ...args, '--html', html, '--junit', junit, '--tap', '-'), {
     code: 0,
-    stdout: /^TAP version 14\n.*# TODO in the baseline/s,
+    stdout: /^TAP version 13\n.*# TODO in the baseline/s,
   });
   t.ok(existsSync(html) && existsSync(junit));
   t.match(await checkWith(await serve(t), ...args), { code: 0, stderr: /no longer fail: ping\/answered/ });
@@ -91,6 +111,38 @@ t.test('a wrong command line exits 2 before the server is touched', async (t) =>
     t.match(await checkWith(url, ...args), { code: 2, stderr });
   }
   t.strictSame(requests, []);
+});
+
+t.test('a run that the death of its server cut short exits 1, even after malformed input', async (t) => {
+  const server = await startServer({
+    versions: ['2025-11-25'],
+    intercept: (_request, _response, body) => body.endsWith('"method":') && (server.close(), true),
+  });
+  t.match(await checkWith(server.url), { code: 1, stdout: /^.*\n.*\n\nCRASH jsonrpc\/parse-error +a warning/ });
+});
+
+t.test('the report leads with the newest revision, and the commands that it gives do what it says', async (t) => {
+  const setup = { versions: ['2025-11-25', '2025-03-26'], fault: 'jsonrpc/batch', token: 'the-right-token' };
+  const url = await serve(t, setup);
+  const args = [url, '-H', 'Authorization: Bearer the-right-token'];
+  const { code, stdout } = await checkWith(...args);
+  t.equal(code, 1);
+  t.match(
+    stdout,
+    /conforming 1.0.0 · streamable-http · checked by mcpwire \S+ at 20.*\n\n2025-11-25 +pass\n2025-03-26 +fail +jsonrpc\/batch\n/,
+  );
+  t.equal((await checkWith(...args, ...stdout.match(/To gate on one, add (.*)/)[1].split(' '))).code, 0);
+  t.notMatch(stdout, 'the-right-token');
+  t.match(await rerun(stdout, { MCP_TOKEN: setup.token }), {
+    code: 1,
+    stdout: /FAIL +jsonrpc\/batch.* 1 fail, 0 warn, 0 inc/s,
+  });
+});
+
+t.test('the command for a rule on all traffic also runs the probe that brought its fault out', async (t) => {
+  const mutate = ({ error }) => error?.message === 'No such tool' && delete error.message;
+  const { stdout } = await checkWith(await serve(t, { mutate }));
+  t.match(await rerun(stdout), { code: 1, stdout: /FAIL +jsonrpc\/error-object/ });
 });
 
 t.test('on a terminal, check shows which probe is running', { skip: withoutTerminal }, async (t) => {

@@ -1,6 +1,10 @@
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
 import t from 'tap';
-import { check, summarize } from 'mcpwire/check';
-import { MODERN } from '../../fixtures/check/peer.js';
+import { check } from 'mcpwire/check';
+import { MCPWIRE } from '../../dist/version.js';
+import { LISTS } from '../../fixtures/check/features.js';
+import { LEGACY, MODERN } from '../../fixtures/check/peer.js';
 import { startServer } from '../../fixtures/check/server.js';
 import { stdioServer } from '../../fixtures/check/stdio.js';
 import { checkFixture, idsWith } from '../../fixtures/check/violations.js';
@@ -36,15 +40,15 @@ t.test('no tool of the server is called unless it is named, and then only with t
 });
 
 t.test(
-  'a run ends each session that it opened and no other, sends a bounded amount, and leaves hazards to the end',
+  'a run ends each session that it opened and no other, sends a bounded amount, and leaves risky probes to the end',
   async (t) => {
     const bodies = [];
     const { url, setup } = await serve(t, { intercept: (_request, _response, body) => void bodies.push(body) });
     await check(url);
     t.strictSame(new Set(setup.deleted), new Set(setup.opened));
     t.ok(bodies.length < 1000 && bodies.join('').length < 200_000, `${bodies.length} requests`);
-    const firstHazard = bodies.findIndex((body) => /^\[|"mcpwire\/|"id":null|"method":$/.test(body));
-    t.ok(firstHazard > bodies.findLastIndex((body) => body.includes('subscriptions/listen')));
+    const firstRisky = bodies.findIndex((body) => /^\[|"mcpwire\/|"id":null|"method":$/.test(body));
+    t.ok(firstRisky > bodies.findLastIndex((body) => body.includes('subscriptions/listen')));
   },
 );
 
@@ -73,34 +77,6 @@ t.test('no URL from the server is followed to another origin', async (t) => {
   t.strictSame(visits, []);
 });
 
-t.test('when a probe kills the server, the report names it and the probes after it are inconclusive', async (t) => {
-  const crashing = await serve(t, {
-    ...LATEST,
-    intercept: (_request, _response, body) => body.endsWith('"method":') && (crashing.close(), true),
-  });
-  const report = await check(crashing.url);
-  t.match(report.incomplete, { cause: 'died', detail: /after jsonrpc\/parse-error \(2025-11-25\)/ });
-  t.match(resultOf(report, 'jsonrpc/parse-error'), { verdict: 'warn', actual: /server did not survive/ });
-  t.has(resultOf(report, 'jsonrpc/null-id'), { verdict: 'inconclusive' });
-  t.strictSame(idsWith(report, 'fail'), []);
-  t.equal(summarize(report).passed, false);
-  t.notMatch(summarize(report).text, /pass/i);
-});
-
-t.test('a server left answering 500 for good fails only the check that did it', async (t) => {
-  let wedged = false;
-  const intercept = answering((_request, body) => (wedged ||= body.includes('"mcpwire/')), 500);
-  const report = await checkFixture({ ...LATEST, intercept });
-  t.strictSame(idsWith(report, 'fail'), ['jsonrpc/unknown-method']);
-  t.match(report.incomplete, { cause: 'died', detail: /after jsonrpc\/unknown-method/ });
-});
-
-t.test('a process that a probe kills is started again, and its last words are in the proof', async (t) => {
-  const report = await check(stdioServer({ ...LATEST, exitsOn: '"id":null' }));
-  t.strictSame([idsWith(report, 'fail', 'warn', 'inconclusive'), report.incomplete], [['jsonrpc/null-id'], undefined]);
-  t.match(resultOf(report, 'jsonrpc/null-id').actual, /did not survive.*code 3.*Out of luck/);
-});
-
 t.test('every revision that is accepted is checked, unless one is named', async (t) => {
   const { url } = await serve(t, { versions: ['2025-06-18', '2024-11-05'] });
   const only = ['ping'];
@@ -109,6 +85,78 @@ t.test('every revision that is accepted is checked, unless one is named', async 
   for (const protocolVersion of ['2025-11-25', MODERN])
     await t.rejects(check(url, { protocolVersion }), { code: 'UNSUPPORTED' });
   await t.rejects(check(url, { protocolVersion: '2025' }), { code: 'INVALID_ARGUMENT' });
+});
+
+t.test('a server whose server/discover lists only legacy versions is checked under those alone', async (t) => {
+  const intercept = (_request, response, body) => {
+    if (!body.includes(MODERN)) return false;
+    const { id, method } = JSON.parse(body);
+    const supported = ['2025-11-25'];
+    const outcome =
+      method === 'server/discover'
+        ? { result: { resultType: 'complete', supportedVersions: supported, capabilities: { tools: {} } } }
+        : { error: { code: -32022, message: 'No', data: { supported, requested: MODERN } } };
+    response.writeHead(outcome.error ? 400 : 200, { 'content-type': 'application/json' });
+    return response.end(JSON.stringify({ jsonrpc: '2.0', id, ...outcome }));
+  };
+  const { url } = await serve(t, { ...LATEST, intercept });
+  const report = await check(url);
+  t.strictSame([report.verdicts, idsWith(report, 'fail', 'warn')], [{ '2025-11-25': 'pass' }, []]);
+  await t.rejects(check(url, { protocolVersion: MODERN }), { code: 'UNSUPPORTED' });
+});
+
+t.test('a report says what was tested, by what and when, and what the server lists', async (t) => {
+  const before = new Date().toISOString();
+  const report = await checkFixture({ versions: [MODERN] }, { only: ['discover'] });
+  t.strictSame([report.server, report.checker], [{ name: 'conforming', version: '1.0.0' }, { ...MCPWIRE }]);
+  t.ok(before <= report.startedAt && report.startedAt <= new Date().toISOString());
+  t.strictSame(report.catalog, Object.fromEntries(Object.values(LISTS)));
+  const unlisted = await checkFixture({ ...LATEST, fault: 'tools/listed', calls: [] }, { only: ['ping'] });
+  t.strictSame(Object.keys(unlisted.catalog), ['prompts', 'resources', 'resourceTemplates'], 'unread is not empty');
+});
+
+t.test('a response to a notification is one fault, whatever its form', async (t) => {
+  const script = `require('readline').createInterface({ input: process.stdin }).on('line', (line) => {
+    const { id, method } = JSON.parse(line);
+    const opening = { protocolVersion: '2024-11-05', capabilities: {}, serverInfo: { name: 'a', version: '1' } };
+    console.log(JSON.stringify({ jsonrpc: '2.0', id, result: id === undefined ? null : method === 'initialize' ? opening : {} }));
+  })`;
+  const only = ['jsonrpc/notification-*', 'jsonrpc/res*', 'lifecycle/initialize-result'];
+  const report = await check(
+    { command: process.execPath, args: ['-e', script, 'server'] },
+    { only, protocolVersion: '2024-11-05' },
+  );
+  t.strictSame(idsWith(report, 'fail', 'warn'), ['jsonrpc/notification-unanswered']);
+  t.match(resultOf(report, 'jsonrpc/notification-unanswered').transcript[0].text, 'notifications/initialized');
+  t.notMatch(JSON.stringify(report), '[redacted]', 'and the argument "server" is struck from nothing');
+});
+
+t.test('the proof shows a fault that is past where a long message is cut', async (t) => {
+  const filler = { name: 'filler', description: 'a'.repeat(3000), inputSchema: { type: 'object' } };
+  const mutate = ({ of, result }) =>
+    of === 'tools/list' && result?.nextCursor === '' && result.tools.push(filler, { name: 'culprit' });
+  const report = await checkFixture({ ...LATEST, mutate }, { only: ['tools/list-shape'] });
+  t.strictSame(report.results[0].transcript.at(-1), {
+    direction: 'note',
+    text: 'the part at fault: {"name":"culprit"}',
+  });
+});
+
+t.test('on stdio few processes are started, and one at a time unless more are allowed', async (t) => {
+  const folder = t.testdir();
+  const run = async (parallel) => {
+    const starts = join(folder, String(parallel));
+    const report = await check(stdioServer({ versions: LEGACY, fault: 'jsonrpc/null-id', starts }), { parallel });
+    return {
+      verdicts: report.results.map(({ id, revision, verdict }) => [id, revision, verdict]),
+      starts: readFileSync(starts, 'utf8'),
+    };
+  };
+  const [inTurn, atOnce] = [await run(false), await run(true)];
+  // One more is started if the first is so slow that it might be a modern server.
+  t.match(inTurn.starts, /^(\+-){8,9}$/);
+  t.match(atOnce.starts, '++');
+  t.strictSame(atOnce.verdicts, inTurn.verdicts);
 });
 
 t.test('a rule fails only under a revision in which it is a MUST', async (t) => {

@@ -1,10 +1,10 @@
 import t from 'tap';
 import { CHECKS } from '../../dist/check/checks.js';
-
-import { checkFixture, idsWith, VIOLATIONS } from '../../fixtures/check/violations.js';
+import { stdioServer } from '../../fixtures/check/stdio.js';
+import { checkFixture, idsWith, runScript, VIOLATIONS } from '../../fixtures/check/violations.js';
 
 // A run is mostly waiting, for silences that only time can show.
-t.jobs = 6;
+t.jobs = 8;
 t.setTimeout(480_000);
 
 const explain = ({ results, incomplete }) => ({
@@ -25,6 +25,7 @@ t.test(
         { transport: 'websocket' },
         { transport: 'websocket', versions: ['2026-07-28', '2025-11-25'], calls: [{ name: 'slow' }] },
         { transport: 'stdio', versions: ['2026-07-28', '2025-03-26'] },
+        { transport: 'stdio', versions: ['2025-11-25'] },
       ].map((setup) => checkFixture(setup)),
     );
     for (const report of reports) t.strictSame(idsWith(report, 'fail', 'warn'), [], report.transport, explain(report));
@@ -35,19 +36,55 @@ t.test(
   },
 );
 
+/** Takes out what differs from one run to the next. */
+const steady = (text) =>
+  text
+    .replace(/[\da-f]{8}-[\da-f-]{27}/g, 'UUID')
+    .replace(/^(date|content-length):.*\n/gim, '')
+    .replace(/(id: |session-number-|task-|"q|after )\d+/g, '$1N');
+
+/** Its counter, and so the order of its tools, has moved on since the check. */
+const VARYING = ['tools/stable-order'];
+
+/** What a finding's script prints against the faulty server, and against the same server once it is mended. */
+async function reproduce({ reproduce: script }, server, setup) {
+  const run = async (fault) => {
+    if (server) server.setup.fault = fault;
+    const MCP_ARG_2 = stdioServer({ ...setup, fault }).args[1];
+    const { stdout, ...rest } = await runScript(script, { MCP_ARG_2, MCP_TOKEN: setup.token });
+    return { ...rest, stdout: steady(stdout) };
+  };
+  return { faulty: await run(setup.fault), mended: await run(undefined) };
+}
+
 // The list is made from the catalogue, so a check whose rule the server cannot break fails here.
 for (const violation of VIOLATIONS) {
-  const { fault, rule, alsoWarns } = violation;
+  const { fault, rule, alsoWarns, transport } = violation;
   t.test(`breaking ${fault} makes that check fire, and no other`, async (t) => {
-    const report = await checkFixture(violation);
-    const fired = idsWith(report, 'fail', 'warn').filter((id) => id !== alsoWarns);
-    t.strictSame(fired, [rule.id], 'it alone', explain(report));
-    const verdict = rule.level === 'MUST' ? 'fail' : 'warn';
-    const result = report.results.find((each) => each.id === rule.id && each.verdict === verdict);
-    t.ok(
-      result?.expected && result.actual && result.transcript.length > 0,
-      `as a ${verdict}, with its proof`,
-      explain(report),
-    );
+    await checkFixture(violation, {}, async (report, server, setup) => {
+      const fired = idsWith(report, 'fail', 'warn').filter((id) => id !== alsoWarns);
+      t.strictSame(fired, [rule.id], 'it alone', explain(report));
+      const verdict = rule.level === 'MUST' ? 'fail' : 'warn';
+      const result = report.results.find((each) => each.id === rule.id && each.verdict === verdict);
+      const hasProof = result?.expected && result.actual && result.transcript.length > 0;
+      if (!t.ok(hasProof, `as a ${verdict}, with its proof`, explain(report))) return;
+      if (transport === 'websocket') return void t.equal(result.reproduce, undefined);
+
+      const { faulty, mended } = await reproduce(result, server, setup);
+      const details = { stdout: faulty.stdout, script: result.reproduce.split('\n\n').at(-1) };
+      t.strictSame([faulty.code, faulty.stderr], [0, ''], 'its script runs', details);
+      t.ok(faulty.stdout !== mended.stdout, 'and prints something else once the fault is mended', details);
+      // A stream that stays open also has what other requests caused.
+      const listens = result.transcript.some(({ text }) => /^GET|subscriptions\/listen/.test(text));
+      const received = result.transcript.filter(
+        ({ direction, text }) => direction === 'received' && (listens ? /^HTTP/ : /^(HTTP|[{[])/).test(text),
+      );
+      const unseen = received
+        .map(({ text }) =>
+          steady(text.replace(/^HTTP (\d+)[^]*/, 'HTTP/1.1 $1').replace(/… \(\d+ more characters\)$/, '')),
+        )
+        .filter((text) => !faulty.stdout.includes(text));
+      if (!VARYING.includes(fault)) t.strictSame(unseen, [], 'and shows each status and message of the proof', details);
+    });
   });
 }

@@ -39,7 +39,18 @@ const MAY_IMPORT = [
     'mailbox/',
     ['index.ts', 'server/index.ts', 'server/context.ts', 'auth/', 'store/', 'version.ts', 'jsonrpc/errors.ts', 'wire/'],
   ],
-  ['check/', ['wire/', 'version.ts', 'jsonrpc/errors.ts', 'client/detect.ts', 'transports/stdio/', ...HTTP_PLUMBING]],
+  [
+    'check/',
+    [
+      'wire/',
+      'json-schema/',
+      'version.ts',
+      'jsonrpc/errors.ts',
+      'client/detect.ts',
+      'transports/stdio/',
+      ...HTTP_PLUMBING,
+    ],
+  ],
 ];
 
 t.test('each folder of lib imports only in its own directions', async (t) => {

@@ -10,6 +10,6 @@ export interface Driver {
   opening?: Exchange;
   /** HTTP transports: requests outside the flow of messages. */
   http?: HttpDriver;
-  /** stdio: the input as a stream of bytes. */
-  stdin?: { write(bytes: Buffer): void; end(): void };
+  /** stdio: the input itself, with no framing. */
+  stdin?: { write(text: string): void; end(): void };
 }

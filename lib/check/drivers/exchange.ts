@@ -48,10 +48,15 @@ export class Exchange {
   readonly responses: Message[] = [];
   /** Unusual on purpose. The probe that sent it judges its answer, so that no other check fails for the same fault. */
   unusual = false;
-  /** The connection had already ended. */
+  /** The connection had already ended, or could not be made. */
   unsent = false;
   /** Why no answer can come any more. */
   noResponseReason: string | undefined;
+
+  /** The check whose probe sent it. */
+  probe: string | undefined;
+  /** stdio: the parts in which it was written, if that was not one whole line. */
+  writes: string[] | undefined;
 
   // The rest is for HTTP.
   verb: string | undefined;
@@ -89,6 +94,16 @@ export class Exchange {
     return this.entries[0]!;
   }
 
+  /** The message as it was sent. */
+  get text(): string {
+    return this.entries.flatMap(({ event }) => (event.type === 'send' ? [event.text] : []))[0] ?? '';
+  }
+
+  /** The HTTP request that carried it, after any redirect. */
+  get request(): { method: string; url: string; headers: HeaderMap } | undefined {
+    return this.entries.map(({ event }) => event).findLast((event) => event.type === 'request');
+  }
+
   get response(): Message | undefined {
     return this.responses[0];
   }
@@ -118,6 +133,11 @@ export class Exchange {
     return [401, 403, 429, 502, 503, 504].includes(this.status ?? 0);
   }
 
+  /** An HTTP error with no JSON-RPC response in it. */
+  get refusedByStatusAlone(): boolean {
+    return !this.response && !this.blocked && (this.status ?? 0) >= 400;
+  }
+
   get mediaType(): string {
     return mediaType(this.headers['content-type']);
   }
@@ -134,6 +154,7 @@ export class Exchange {
     if (this.error !== undefined) return [...status, `the error ${show(this.error)}`].join(' and ');
     if (this.response) return [...status, `the result ${show(this.response.json.result)}`].join(' and ');
     if (this.kind === 'request' && this.succeeded) return `${status[0]} and no response`;
+    if (!this.succeeded && this.body.trim() !== '') return `${status[0]} and the text ${show(this.body.trim())}`;
     return status[0] ?? `no response${this.noResponseReason ? `: ${this.noResponseReason}` : ''}`;
   }
 }

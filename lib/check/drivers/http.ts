@@ -104,13 +104,14 @@ export class HttpDriver {
         const repeatable = exchange.status === undefined && outcome === 'unknown' && exchange.method !== 'tools/call';
         if (repeatable && attempts === 0) return this.#attempt(exchange, request, sending, 1);
         if (exchange.status === undefined) exchange.noResponseReason = reason;
+        exchange.unsent = outcome === 'unsent' && attempts === 0;
         finish('network');
       },
     });
   }
 }
 
-/** A redirect within the origin is followed, and a short rate limit is sat out. */
+/** A redirect within the origin is followed, and a short rate limit is waited for. */
 function nextAttempt(
   { method, url }: HttpRequest,
   { status, headers }: Head,

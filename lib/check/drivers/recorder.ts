@@ -13,7 +13,7 @@ const MAX_RUN_BYTES = 256 * 2 ** 20;
 const MAX_ENTRIES = 20_000;
 
 /** What the connections of one run share. */
-export interface Run {
+export interface RunTotals {
   entries: number;
   bytes: number;
   signal: AbortSignal | undefined;
@@ -34,12 +34,14 @@ export class Recorder {
   ended: string | undefined;
   /** It ended at a limit of the checker's, which is no fault of the server's. */
   overflowed = false;
+  /** It ended because the server's process exited unasked. */
+  exited = false;
   onRequest: (request: Json) => void = () => {};
-  readonly #run: Run;
+  readonly #run: RunTotals;
   readonly #waiting = new Set<() => void>();
   #entries = 0;
 
-  constructor(run: Run) {
+  constructor(run: RunTotals) {
     this.#run = run;
   }
 
@@ -93,7 +95,7 @@ export class Recorder {
       this.exchanges.findLast((each) => !each.response && each.ids.some((sent) => String(sent) === textOf(id)));
     const exchange = own && !own.response ? own : (named ?? own ?? mistyped());
     if (!exchange) return;
-    // A stray that stood in for a slow answer gives way to the real one.
+    // A response with a wrong id, taken for that of a slow request, gives way to the real one.
     if (exchange === named && exchange.response && !exchange.ids.includes(exchange.response.json.id)) {
       exchange.responses.shift()!.exchange = undefined;
     }

@@ -55,6 +55,7 @@ export async function openWebSocket(
       recorder.receive(each, { flaws: shared ? [...flaws, 'shared-frame'] : flaws });
   });
   socket.on('error', (error: NodeJS.ErrnoException) => {
+    opening.unsent = error.code === 'ECONNREFUSED';
     if (error.code === 'WS_ERR_UNSUPPORTED_MESSAGE_LENGTH') recorder.overflow();
     else recorder.end(describeNetworkError(error));
   });

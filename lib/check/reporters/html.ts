@@ -2,12 +2,14 @@
  * The report as one page that needs nothing else. It has no script, and its policy forbids any, so text from a server
  * could do no harm even if it were not escaped.
  */
-import type { CheckResult, Report, Verdict } from '../report.ts';
-import { summarize } from '../summary.ts';
+import { couldNotStart } from '../report.ts';
+import type { CheckResult, Report, ServerReport, Verdict } from '../report.ts';
+import { assess, verdictsOf } from '../summary.ts';
 import type { Policy } from '../summary.ts';
-import { ARROWS, factsOf, GRAVEST_FIRST, groupResults } from './grouping.ts';
-import type { Group } from './grouping.ts';
+import { ARROWS, brokenRules, factsOf, GRAVEST_FIRST, groupResults, provenance, rerunCommand } from './grouping.ts';
+import type { Checked, Group } from './grouping.ts';
 import { escapeMarkup as escape } from './markup.ts';
+import { allRevisions, gatingAdvice, overallText } from './overview.ts';
 
 const HEADINGS: Record<Verdict, string> = {
   fail: 'Failures',
@@ -23,7 +25,7 @@ const STYLE = `
 .fail { --tone: light-dark(#c4222f, #ff7b82); }
 .warn { --tone: light-dark(#8f6000, #e3b341); }
 .pass { --tone: light-dark(#1a7337, #5cc97a); }
-.inconclusive { --tone: light-dark(#5b4bc4, #b0a5ff); }
+.inconclusive, .incomplete { --tone: light-dark(#5b4bc4, #b0a5ff); }
 .not-applicable { --tone: var(--soft); }
 body { font: 15px/1.5 system-ui, sans-serif; color: var(--ink); background: light-dark(#fff, #11151a);
   max-width: 62rem; margin: 2.5rem auto; padding: 0 1.25rem; overflow-wrap: anywhere; }
@@ -50,55 +52,190 @@ dd, pre { margin: 0; white-space: pre-wrap; }
   max-height: 26rem; overflow: auto; }
 .transcript div { display: grid; grid-template-columns: 1.3rem 1fr; font-size: 12.5px; padding: .12rem 0; }
 .sent { color: light-dark(#0a5cad, #79b8ff); }
+table { border-collapse: collapse; margin: 1rem 0; overflow-wrap: normal; }
+th, td { border: 1px solid var(--line); padding: .25rem .7rem; text-align: left; white-space: nowrap; }
+th { font-weight: 500; }
+td, td a, li a { color: var(--tone); }
+.matrix { overflow-x: auto; }
+article { border-top: 3px solid var(--line); margin-top: 3rem; padding-top: 1rem; }
+dl { scroll-margin-top: 3rem; }
+.script { font-size: 12.5px; margin: 0 0 .5rem 1rem; max-height: 12rem; overflow: auto; user-select: all; }
 .note { color: var(--soft); font-style: italic; }
 `;
 
-export function htmlReport(report: Report, policy?: Policy): string {
-  const { passed, failures, excused, counts, text } = summarize(report, policy);
-  const groups = groupResults(report.results);
-  const tone = passed ? 'pass' : failures.length > 0 ? 'fail' : 'inconclusive';
-  const remark = report.incomplete?.detail ?? 'A rule is counted once for each revision in which it was judged.';
-  const tiles = GRAVEST_FIRST.map(
-    (verdict) => `<a class="${verdict}" href="#${verdict}"><b>${counts[verdict]}</b>${HEADINGS[verdict]}</a>`,
-  );
-  const sections = GRAVEST_FIRST.filter((verdict) => counts[verdict] > 0).map((verdict) => {
-    const entries = groups.filter(({ result }) => result.verdict === verdict).map((group) => entry(group, excused));
-    return `<section class="${verdict}" id="${verdict}"><h2>${HEADINGS[verdict]}</h2>\n${entries.join('\n')}</section>`;
-  });
+/** A server's part of the page. Every id in that part starts with `prefix`. */
+interface Part extends Checked {
+  prefix: string;
+  groups: Group[];
+}
 
+export function htmlReport(report: Report, policy?: Policy): string {
+  return renderHtml({ report, policy });
+}
+
+export function renderHtml({ report, policy }: Checked): string {
+  return page(report.target, describeServer({ report, policy, prefix: '', groups: groupResults(report) }));
+}
+
+export function renderHtmlOfMany(servers: readonly Checked[], title: string): string {
+  const parts = servers.map((each, index) => ({
+    ...each,
+    prefix: `s${index + 1}-`,
+    groups: groupResults(each.report),
+  }));
+  const revisions = allRevisions(servers);
+  const rules = brokenRules(parts.map(({ groups }) => groups));
+  const row = (part: Part, cells: string[]): string => {
+    const name = `<th><a href="#${part.prefix}server">${escape(part.name ?? '')}</a></th>`;
+    const failed = `<td class="fail" colspan="${Math.max(cells.length, 1)}"><a href="#${part.prefix}server">could not start</a></td>`;
+    return name + (couldNotStart(part.report) ? failed : cells.join(''));
+  };
+  const byRevision = parts.map((part) =>
+    row(
+      part,
+      revisions.map((revision) => revisionCell(part, revision)),
+    ),
+  );
+  const byRule = parts.map((part) =>
+    row(
+      part,
+      rules.map((id) => ruleCell(part, id)),
+    ),
+  );
+
+  return page(
+    title,
+    `<header><p>MCP conformance report</p><h1>${escape(title)}</h1></header>
+${crashList(parts, 'crashes')}
+<div class="outcome"><p>${escape(overallText(servers))}</p></div>
+<h2>By revision</h2>${matrix(['Server', ...revisions], byRevision)}
+${rules.length > 0 ? `<h2>By rule</h2>${matrix(['Server', ...rules], byRule)}` : ''}
+${parts.map((part) => `<article id="${part.prefix}server">${describeServer(part)}</article>`).join('\n')}`,
+  );
+}
+
+function page(title: string, body: string): string {
   return `<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>mcpwire check: ${escape(report.target)}</title>
+<title>mcpwire check: ${escape(title)}</title>
 <style>${STYLE}</style>
-<header>
-<p>MCP conformance report</p>
-<h1>${escape(report.target)}</h1>
-<p>${escape(`${report.transport} · ${report.revisions.join(', ') || 'no revision agreed'}`)}</p>
-</header>
-<div class="outcome ${tone}"><p>${escape(text)}</p><p>${escape(remark)}</p></div>
-<nav>${tiles.join('')}</nav>
-${sections.join('\n')}
+${body}
 </html>
 `;
 }
 
-function entry({ result, revisions }: Group, excused: CheckResult[]): string {
-  const { id, title, level, verdict, transcript = [] } = result;
-  const known = excused.includes(result);
-  const facts = [['revisions', revisions.join(', ')], ...factsOf(result)].map(([label, fact = '']) => {
-    const linked = label === 'spec' && fact.startsWith('https://');
-    return `<dt>${label}</dt><dd>${linked ? `<a href="${escape(fact)}">${escape(fact)}</a>` : escape(fact)}</dd>`;
+function describeServer(part: Part): string {
+  const { name, report, policy, prefix, groups } = part;
+  const { passed, failures, excused, headline } = assess(report, policy);
+  const tone = failures.length > 0 ? 'fail' : report.crashes?.length ? 'warn' : passed ? 'pass' : 'inconclusive';
+  const remarks = [headline, report.incomplete?.detail, gatingAdvice(part)].map(
+    (text) => text && `<p>${escape(text)}</p>`,
+  );
+  const revisions = Object.keys(verdictsOf(report));
+  const verdicts = revisions.map((revision) => revisionCell(part, revision)).join('');
+
+  // A row is a rule, under all the revisions in which it got that verdict, and the tiles count rows.
+  const rowsWith = (verdict: Verdict): Group[] => groups.filter(({ result }) => result.verdict === verdict);
+  const tiles = GRAVEST_FIRST.map(
+    (verdict) =>
+      `<a class="${verdict}" href="#${prefix}${verdict}"><b>${rowsWith(verdict).length}</b>${HEADINGS[verdict]}</a>`,
+  );
+  const sections = GRAVEST_FIRST.filter((verdict) => rowsWith(verdict).length > 0).map((verdict) => {
+    const rows = rowsWith(verdict).map((group) => describeRule(part, group, excused));
+    return `<section class="${verdict}" id="${prefix}${verdict}"><h2>${HEADINGS[verdict]}</h2>\n${rows.join('\n')}</section>`;
   });
+
+  return `<header>
+${name === undefined ? '<p>MCP conformance report</p>' : ''}
+<h1>${escape(name ?? report.target)}</h1>
+<p>${escape(provenance(report))}</p>
+</header>
+${crashList([part], `${prefix}crashes`)}
+<div class="outcome ${tone}">${remarks.filter(Boolean).join('')}</div>
+${revisions.length > 0 ? matrix(revisions, [verdicts]) : ''}
+${groups.length > 0 ? `<nav>${tiles.join('')}</nav>` : ''}
+${sections.join('\n')}`;
+}
+
+function crashList(parts: Part[], id: string): string {
+  const items = parts.flatMap((part) =>
+    part.groups
+      .filter(({ crashed }) => crashed)
+      .map((group) => {
+        const label = escape(parts.length > 1 ? `${part.name}: ${group.result.id}` : group.result.id);
+        const link = `<a href="#${anchorOf(part, group)}"><code>${label}</code></a>`;
+        return `<li class="${group.result.verdict}">${link} ${escape(group.result.actual ?? '')}</li>`;
+      }),
+  );
+  return items.length > 0
+    ? `<section class="fail" id="${id}"><h2>Crashes</h2><ul>${items.join('')}</ul></section>`
+    : '';
+}
+
+function matrix(headings: string[], rows: string[]): string {
+  const head = headings.map((heading) => `<th>${escape(heading)}</th>`).join('');
+  return `<div class="matrix"><table>${[head, ...rows].map((row) => `<tr>${row}</tr>`).join('\n')}</table></div>`;
+}
+
+function revisionCell(part: Part, revision: string): string {
+  const verdict = verdictsOf(part.report, part.policy)[revision];
+  if (!verdict) return '<td class="not-applicable">-</td>';
+  const { failures } = assess(part.report, part.policy);
+  const failed = failures.filter((result) => result.revision === revision);
+  const inRevision = part.groups.filter(({ revisions }) => revisions.includes(revision));
+  const wanted = verdict === 'pass' ? 'pass' : 'inconclusive';
+  const group = inRevision.find(({ result }) =>
+    verdict === 'fail' ? failed.some(({ id }) => id === result.id) : result.verdict === wanted,
+  );
+  return cell(part, group ?? inRevision[0], verdict, verdict);
+}
+
+function ruleCell(part: Part, id: string): string {
+  const group = part.groups.find(({ result }) => result.id === id);
+  if (!group || group.result.verdict === 'not-applicable') return '<td class="not-applicable">-</td>';
+  const known = assess(part.report, part.policy).excused.includes(group.result);
+  const text = group.crashed ? 'crash' : known ? 'known' : group.result.verdict;
+  return cell(part, group, known ? 'not-applicable' : group.result.verdict, text);
+}
+
+function cell(part: Part, group: Group | undefined, tone: string, text: string): string {
+  return `<td class="${tone}">${group ? `<a href="#${anchorOf(part, group)}">${text}</a>` : text}</td>`;
+}
+
+/** It is inside the row's details, so that a browser opens them when it follows a link there. */
+function anchorOf({ prefix, groups }: Part, group: Group): string {
+  return `${prefix}rule-${groups.indexOf(group) + 1}`;
+}
+
+function describeRule(part: Part, group: Group, excused: CheckResult[]): string {
+  const { result, revisions, crashed } = group;
+  const { id, title, level, verdict, transcript = [], reproduce } = result;
+  const known = excused.includes(result);
   const lines = transcript.map(
     ({ direction, text }) =>
       `<div class="${escape(direction)}"><span>${ARROWS[direction]}</span><pre>${escape(text)}</pre></div>`,
   );
-  const tags = [level, ...(known ? ['in the baseline'] : [])].map((tag) => `<span class="tag">${escape(tag)}</span>`);
+  const tags = [level, crashed && 'crash', known && 'in the baseline'].map((tag) =>
+    tag ? `<span class="tag">${escape(tag)}</span>` : '',
+  );
   const rule = escape(title).replace(/`([^`]+)`/g, '<code>$1</code>');
-  return `<details${verdict === 'fail' && !known ? ' open' : ''}>
+  return `<details${(verdict === 'fail' || crashed) && !known ? ' open' : ''}>
 <summary><code class="id">${escape(id)}</code>${rule}${tags.join('')}</summary>
-<dl>${facts.join('')}</dl>${lines.length > 0 ? `<div class="transcript">${lines.join('')}</div>` : ''}</details>`;
+<dl id="${anchorOf(part, group)}">${describeFacts(part.report, result, revisions)}</dl>
+${lines.length > 0 ? `<div class="transcript">${lines.join('')}</div>` : ''}
+${reproduce ? `<pre class="script">${escape(reproduce)}</pre>` : ''}</details>`;
+}
+
+function describeFacts(report: ServerReport, result: CheckResult, revisions: string[]): string {
+  const rerun = result.expected === undefined ? [] : [['rerun', rerunCommand(report, result)]];
+  const facts = [['revisions', revisions.join(', ')], ...factsOf(report, result), ...rerun].map(
+    ([label, fact = '']) => {
+      const linked = label === 'spec' && fact.startsWith('https://');
+      return `<dt>${label}</dt><dd>${linked ? `<a href="${escape(fact)}">${escape(fact)}</a>` : escape(fact)}</dd>`;
+    },
+  );
+  return facts.join('');
 }

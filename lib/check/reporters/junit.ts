@@ -1,43 +1,99 @@
-/** The report as JUnit XML, with a suite for each revision. Only a pass is a bare test case. */
+/**
+ * The report as JUnit XML, as Jenkins's xUnit schema has it: a suite for the crashes, then one for each revision,
+ * newest first. Only a pass is a bare test case.
+ */
+import { crashOf } from '../report.ts';
 import type { CheckResult, Report } from '../report.ts';
-import { summarize } from '../summary.ts';
+import { assess, verdictsOf } from '../summary.ts';
 import type { Policy } from '../summary.ts';
-import { factsOf, transcriptText } from './grouping.ts';
+import { factsOf, provenance, transcriptText } from './grouping.ts';
+import type { Checked } from './grouping.ts';
 import { escapeMarkup } from './markup.ts';
 
-export function junitReport(report: Report, policy?: Policy): string {
-  const { results, incomplete, target } = report;
-  const { failures } = summarize(report, policy);
-  const totals = (some: CheckResult[], errors: number): string => {
-    const failed = some.filter((result) => failures.includes(result)).length;
-    const skipped = some.filter(({ verdict }) => verdict !== 'pass').length - failed;
-    return `tests="${some.length + errors}" failures="${failed}" errors="${errors}" skipped="${skipped}"`;
-  };
-
-  const suites = [...new Set(results.map(({ revision }) => revision))].flatMap((revision) => {
-    const own = results.filter((result) => result.revision === revision);
-    const cases = own.map((result) => `    ${testCase(result, failures.includes(result))}`);
-    return [`  <testsuite name="${escapeMarkup(`MCP ${revision}`)}" ${totals(own, 0)}>`, ...cases, '  </testsuite>'];
-  });
-  // Skips alone would read as success.
-  if (incomplete) {
-    const error = `<error message="${escapeMarkup(incomplete.detail)}"/>`;
-    const finished = `    <testcase classname="run" name="the run was finished">${error}</testcase>`;
-    suites.push(`  <testsuite name="run" ${totals([], 1)}>`, finished, '  </testsuite>');
-  }
-  const root = `<testsuites name="${escapeMarkup(`mcpwire check ${target}`)}" ${totals(results, incomplete ? 1 : 0)}>`;
-  return ['<?xml version="1.0" encoding="UTF-8"?>', root, ...suites, '</testsuites>', ''].join('\n');
+interface TestCase {
+  outcome: 'pass' | 'failure' | 'error' | 'skipped';
+  xml: string;
 }
 
-function testCase(result: CheckResult, counts: boolean): string {
-  const { id, revision, title, verdict, level, actual = '' } = result;
-  const start = `<testcase classname="${escapeMarkup(revision)}" name="${escapeMarkup(`${id}: ${title}`)}"`;
-  if (verdict === 'pass') return `${start}/>`;
-  const lines = [...factsOf(result).map(([label, fact]) => `${label}: ${fact}`), ...transcriptText(result)];
-  const details = escapeMarkup(lines.join('\n'));
-  if (counts)
-    return `${start}><failure type="${escapeMarkup(level)}" message="${escapeMarkup(actual)}">${details}</failure></testcase>`;
+interface Suite {
+  name: string;
+  cases: TestCase[];
+  checked: Checked;
+  ofCrashes?: boolean;
+}
+
+export function junitReport(report: Report, policy?: Policy): string {
+  return renderJunit([{ report, policy }], report.target);
+}
+
+export function renderJunit(servers: readonly Checked[], title: string): string {
+  const all = servers.flatMap(suitesOf).filter(({ cases }) => cases.length > 0);
+  const suites = all.toSorted((a, b) => Number(b.ofCrashes ?? false) - Number(a.ofCrashes ?? false));
+  const lines = suites.flatMap(({ name, cases, checked: { report } }) => {
+    const time = report.startedAt ? ` timestamp="${escapeMarkup(report.startedAt.slice(0, 19))}"` : '';
+    const properties = Object.entries({ target: report.target, tested: provenance(report) }).map(
+      ([key, value]) => `<property name="${key}" value="${escapeMarkup(value)}"/>`,
+    );
+    return [
+      `  <testsuite name="${escapeMarkup(name)}" ${totals(cases)} skipped="${count(cases, 'skipped')}"${time}>`,
+      `    <properties>${properties.join('')}</properties>`,
+      ...cases.map(({ xml }) => `    ${xml}`),
+      '  </testsuite>',
+    ];
+  });
+  const name = escapeMarkup(`mcpwire check ${title}`);
+  const root = `<testsuites name="${name}" ${totals(suites.flatMap(({ cases }) => cases))}>`;
+  return ['<?xml version="1.0" encoding="UTF-8"?>', root, ...lines, '</testsuites>', ''].join('\n');
+}
+
+function suitesOf(checked: Checked): Suite[] {
+  const { name, report, policy } = checked;
+  const { failures } = assess(report, policy);
+  const named = (text: string): string => (name === undefined ? text : `${name} ${text}`);
+  const casesOf = (wanted: (result: CheckResult) => boolean): TestCase[] =>
+    report.results.filter(wanted).map((result) => testCase(checked, result, failures.includes(result)));
+
+  const suites: Suite[] = [
+    {
+      name: named('crashes'),
+      cases: casesOf((result) => crashOf(report, result) !== undefined),
+      checked,
+      ofCrashes: true,
+    },
+    ...Object.keys(verdictsOf(report)).map((revision) => ({
+      name: named(`MCP ${revision}`),
+      cases: casesOf((result) => result.revision === revision && !crashOf(report, result)),
+      checked,
+    })),
+  ];
+  if (!report.incomplete) return suites;
+  // Skips alone would read as success.
+  const error = `<error message="${escapeMarkup(report.incomplete.detail)}"/>`;
+  const xml = `<testcase classname="${escapeMarkup(named('run'))}" name="the run was finished">${error}</testcase>`;
+  return [...suites, { name: named('run'), cases: [{ outcome: 'error', xml }], checked }];
+}
+
+function testCase({ name, report }: Checked, result: CheckResult, counts: boolean): TestCase {
+  const { id, revision, title, verdict, level, actual = '', reproduce } = result;
+  const classname = escapeMarkup(name === undefined ? revision : `${name}.${revision}`);
+  const start = `<testcase classname="${classname}" name="${escapeMarkup(`${id}: ${title}`)}"`;
+  if (verdict === 'pass') return { outcome: 'pass', xml: `${start}/>` };
+
+  const facts = factsOf(report, result).map(([label, fact]) => `${label}: ${fact}`);
+  const details = escapeMarkup([...facts, ...transcriptText(result), ...(reproduce ? ['', reproduce] : [])].join('\n'));
+  if (counts) {
+    const failure = `<failure type="${escapeMarkup(level)}" message="${escapeMarkup(actual)}">${details}</failure>`;
+    return { outcome: 'failure', xml: `${start}>${failure}</testcase>` };
+  }
   const reason = escapeMarkup(`${verdict === 'fail' ? 'in the baseline' : verdict}: ${actual}`);
   const output = result.expected === undefined ? '' : `<system-out>${details}</system-out>`;
-  return `${start}><skipped message="${reason}"/>${output}</testcase>`;
+  return { outcome: 'skipped', xml: `${start}><skipped message="${reason}"/>${output}</testcase>` };
+}
+
+function totals(cases: TestCase[]): string {
+  return `tests="${cases.length}" failures="${count(cases, 'failure')}" errors="${count(cases, 'error')}"`;
+}
+
+function count(cases: TestCase[], wanted: TestCase['outcome']): number {
+  return cases.filter(({ outcome }) => outcome === wanted).length;
 }

@@ -1,53 +1,94 @@
-/** The report as TAP 14. What was not judged is a skip, and what does not count against the server is a to-do. */
+/**
+ * The report as TAP 13, the newest version that Perl's `prove` knows. Crashes come first. What was not judged is a
+ * skip, and what does not count against the server is a to-do.
+ */
 import { excerpt, printable } from '../../wire/text.ts';
+import { crashOf } from '../report.ts';
 import type { CheckResult, Report } from '../report.ts';
-import { summarize } from '../summary.ts';
+import { assess, verdictsOf } from '../summary.ts';
 import type { Policy } from '../summary.ts';
-import { factsOf, transcriptText } from './grouping.ts';
+import { factsOf, provenance, transcriptText } from './grouping.ts';
+import type { Checked } from './grouping.ts';
+import { overallText } from './overview.ts';
+
+interface Point {
+  ok: boolean;
+  description: string;
+  yaml?: string[];
+  crashed?: boolean;
+}
 
 export function tapReport(report: Report, policy?: Policy): string {
-  const { failures, text } = summarize(report, policy);
-  const points = report.results.map((result, index) => point(index + 1, result, failures.includes(result)));
+  return renderTap([{ report, policy }]);
+}
+
+export function renderTap(servers: readonly Checked[]): string {
+  const points = servers.flatMap(pointsOf).sort((a, b) => Number(b.crashed ?? false) - Number(a.crashed ?? false));
+  const lines = points.flatMap(({ ok, description, yaml }, index) => [
+    `${ok ? 'ok' : 'not ok'} ${index + 1} - ${description}`,
+    ...(yaml ? ['---', ...yaml, '...'].map((line) => `  ${line}`) : []),
+  ]);
+  const heading = servers.flatMap((checked) => {
+    const { report, policy } = checked;
+    const verdicts = Object.entries(verdictsOf(report, policy)).map((pair) => pair.join(': '));
+    const crashes = report.crashes?.map(({ id, revision }) => `Crash after ${id} (${revision})`) ?? [];
+    return [report.target, provenance(report), ...crashes, verdicts.join(', ')]
+      .filter(Boolean)
+      .map((text) => comment(checked, text));
+  });
+  const outcomes = servers.map((checked) => comment(checked, assess(checked.report, checked.policy).text));
+  const overall = servers[0]?.name === undefined ? [] : [`# ${overallText(servers)}`];
+  return ['TAP version 13', ...heading, `1..${points.length}`, ...lines, ...outcomes, ...overall, ''].join('\n');
+}
+
+function comment({ name }: Checked, text: string): string {
+  return `# ${excerpt(name === undefined ? text : `${name}: ${text}`, 500)}`;
+}
+
+function pointsOf(checked: Checked): Point[] {
+  const { name, report, policy } = checked;
+  const { failures } = assess(report, policy);
+  const points = report.results.map((result) => pointOf(checked, result, failures.includes(result)));
   // Skips alone would read as success.
   if (report.incomplete) {
-    points.push([
-      `not ok ${points.length + 1} - the run was finished`,
-      '  ---',
-      `  actual: ${quote(report.incomplete.detail)}`,
-      '  ...',
-    ]);
+    points.push({
+      ok: false,
+      description: 'the run was finished',
+      yaml: [`actual: ${quote(report.incomplete.detail)}`],
+    });
   }
-  return [
-    'TAP version 14',
-    `# ${excerpt(report.target, 500)}`,
-    `1..${points.length}`,
-    ...points.flat(),
-    `# ${text}`,
-    '',
-  ].join('\n');
+  const prefix = name === undefined ? '' : `${inLine(name)}: `;
+  return points.map((point) => ({ ...point, description: prefix + point.description }));
 }
 
-function point(number: number, result: CheckResult, counts: boolean): string[] {
+function pointOf({ report }: Checked, result: CheckResult, counts: boolean): Point {
   const { id, revision, title, verdict, actual = '' } = result;
-  const name = `${number} - ${inLine(`${id} (${revision}): ${title}`)}`;
-  if (verdict === 'pass') return [`ok ${name}`];
-  if (verdict !== 'fail' && verdict !== 'warn') return [`ok ${name} # SKIP ${verdict}: ${inLine(actual)}`];
-  const transcript = transcriptText(result).map((line) => `    - ${quote(line)}`);
-  return [
-    `not ok ${name}${counts ? '' : ` # TODO ${verdict === 'warn' ? 'warning' : 'in the baseline'}`}`,
-    '  ---',
-    ...factsOf(result).map(([label, fact]) => `  ${label}: ${quote(fact)}`),
-    ...(transcript.length > 0 ? ['  transcript:', ...transcript] : []),
-    '  ...',
-  ];
+  const name = inLine(`${id} (${revision}): ${title}`);
+  if (verdict === 'pass') return { ok: true, description: name };
+  if (verdict !== 'fail' && verdict !== 'warn') {
+    return { ok: true, description: `${name} # SKIP ${verdict}: ${inLine(actual)}` };
+  }
+  const transcript = transcriptText(result).map((line) => `  - ${quote(line)}`);
+  return {
+    ok: false,
+    description: `${name}${counts ? '' : ` # TODO ${verdict === 'warn' ? 'warning' : 'in the baseline'}`}`,
+    yaml: [
+      ...factsOf(report, result).map(([label, fact]) => `${label}: ${quote(fact)}`),
+      ...(transcript.length > 0 ? ['transcript:', ...transcript] : []),
+    ],
+    crashed: crashOf(report, result) !== undefined,
+  };
 }
 
-/** A `#` would start a directive, and a `{` at the end of the line a subtest. */
+/** A `#` would start a directive, even escaped for some readers, and a `{` at the end of the line a subtest. */
 function inLine(text: string): string {
-  return excerpt(text, 300).replace(/[\\#]/g, '\\$&').replace(/\{$/, '{…');
+  return excerpt(text, 300).replaceAll('#', '＃').replaceAll('\\', '\\\\').replace(/\{$/, '{…');
 }
 
-/** A JSON string is a YAML scalar on one line, once the separators that only YAML breaks at are gone. */
+/**
+ * A JSON string is a YAML scalar on one line, once the separators that only YAML breaks at are gone. `prove` takes an
+ * item with a colon and a space in it for a map, even inside quotes, so that space is written as an escape.
+ */
 function quote(text: string): string {
-  return JSON.stringify(printable(text).replace(/[\u2028\u2029]/g, ' '));
+  return JSON.stringify(printable(text).replace(/[\u2028\u2029]/g, ' ')).replaceAll(': ', ':\\x20');
 }

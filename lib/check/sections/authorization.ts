@@ -7,7 +7,6 @@
 import { withinOrigin } from '../drivers/endpoint.ts';
 import type { Headers } from '../drivers/endpoint.ts';
 import type { Exchange } from '../drivers/exchange.ts';
-
 import { broken, doubtful, expect, held, inconclusive, notApplicable } from '../finding.ts';
 import { at, isObject, parse, show } from '../json.ts';
 import type { Json } from '../json.ts';

@@ -78,7 +78,7 @@ export const capabilities: Check[] = [
   ]),
 ];
 
-/** To a server that really lacks a feature these are unknown methods, which is why they wait among the hazards. */
+/** To a server that really lacks a feature these are unknown methods, which is why the probes are risky. */
 async function tryUndeclared(server: ServerAtRevision): Promise<Map<string, Exchange>> {
   const tried = new Map<string, Exchange>();
   const ask = async (method: string, params?: Record<string, unknown>): Promise<Exchange> => {

@@ -140,7 +140,7 @@ export const lifecycle = section({ spec: 'basic/lifecycle#initialization', revis
   {
     id: 'lifecycle/early-ping',
     level: 'SHOULD',
-    stage: 'risky',
+    stage: 'risky-separate',
     oncePerEra: true,
     transports: CHANNELS,
     title: 'A ping before `initialize` is answered, and the handshake still works',
@@ -205,8 +205,7 @@ export const lifecycle = section({ spec: 'basic/lifecycle#initialization', revis
     async probe(server) {
       const [asker, bystander] = [await server.open(), await server.open()];
       if (server.target.transport === 'streamable-http') {
-        if (!(await bystander.fetch('GET', {}, QUIET_MS)).succeeded)
-          notApplicable('The server has no standing stream.');
+        if (!(await bystander.fetch('GET', {}, QUIET_MS)).succeeded) notApplicable('The server has no GET stream.');
       }
       const request = asker.send('request', asker.build(server.safeMethod), { unusual: true });
       const leaked = (): Message | undefined =>

@@ -7,7 +7,7 @@ import { section } from '../rule.ts';
 import { conform, LOG_LEVELS, logParams } from '../schema.ts';
 import type { Connection } from '../connection.ts';
 import { readAndCall } from '../ordinary-use.ts';
-import { metaOf } from '../traffic.ts';
+import { isOnTaskSubscription, metaOf } from '../traffic.ts';
 import type { Traffic } from '../traffic.ts';
 import { NO_MESSAGES } from './messages.ts';
 
@@ -75,6 +75,7 @@ export const logging = section({ spec: 'server/utilities/logging#capabilities' }
     id: 'logging/invalid-level',
     level: 'SHOULD',
     stage: 'risky',
+    malformed: true,
     oncePerEra: true,
     spec: 'server/utilities/logging#error-handling',
     title: 'A level that does not exist gets -32602',
@@ -84,7 +85,7 @@ export const logging = section({ spec: 'server/utilities/logging#capabilities' }
       server.require('logging');
       const request = server.modern
         ? await server.ask(server.safeMethod, undefined, { meta: { [META.logLevel]: 'loudest' } })
-        : await server.ask('logging/setLevel', { level: 'loudest' });
+        : await server.ask('logging/setLevel', { level: 'loudest' }, {});
       if (request.code === -32601) notApplicable('The level cannot be set.');
       return expectCode(-32602, 'An unknown level', request);
     },
@@ -99,7 +100,7 @@ export const logging = section({ spec: 'server/utilities/logging#capabilities' }
     fix: 'Log only on the stream of a request whose _meta has a level, and before its response.',
     judge: (traffic) =>
       every(traffic.messages, NO_MESSAGES, (log) => {
-        if (log.json.method !== LOG) return undefined;
+        if (log.json.method !== LOG || isOnTaskSubscription(log, traffic.connectionOf(log))) return undefined;
         const requests = possibleCauses(log, traffic);
         const asked = requests.some(({ sent }) => metaOf(sent, META.logLevel) !== undefined);
         return !asked && broken('It logged though no level was given.', requests.at(-1), log);

@@ -137,7 +137,7 @@ export const messages = section({ spec: 'basic#messages' }, [
     spec: 'https://www.jsonrpc.org/specification#response_object',
     title: 'Every request gets a response',
     expected: 'A result or an error',
-    fix: 'Answer every request, if only with an error. If the server is merely slow, check it with a longer --timeout.',
+    fix: 'Answer every request, if only with a JSON-RPC error. If the server is merely slow, use a longer --timeout.',
     judge: (traffic) =>
       every(
         traffic.exchanges.filter(({ kind, unusual }) => kind === 'request' && !unusual),
@@ -252,10 +252,12 @@ function lacksResponse(request: Exchange, { connections, frames }: Traffic): boo
   const { recorder, driver } = connections.find((connection) => connection.recorder.exchanges.includes(request))!;
   if (request.response || request.blocked || recorder.overflowed) return false;
   if (request.status !== undefined && !driver.opening) {
-    // A 404 may be the end of the session, and the transport's own checks report a success that holds no response.
+    // The transport's own checks report a success that holds no response.
     const plain = request.mediaType === JSON_TYPE && request.end?.by === 'server';
     if (request.succeeded) return plain && !frames.some(({ carrier }) => carrier === request);
-    return request.status !== 404;
+    // A 404 may be the end of the session, but not of one that goes on.
+    const later = recorder.exchanges.slice(recorder.exchanges.indexOf(request));
+    return request.status !== 404 || later.some(({ result }) => result);
   }
   const timedOut = request.entries.some(({ event }) => event.type === 'note' && event.text.startsWith('no response'));
   return !(timedOut && MAY_BE_SLOW.includes(request.method));
@@ -271,7 +273,6 @@ function idFault(response: Message, { exchanges }: Traffic): string | Finding | 
     return `A response answers no request. Its id is ${show(id)}`;
   }
   if (exchange.ids.includes(id) && id !== undefined) return undefined;
-  if (exchange.kind === 'notification' && !refusedByHttp(response)) return undefined;
   if (exchange.kind === 'response' && (id === at(exchange.sent, 'id') || !refusedByHttp(response))) return undefined;
 
   const actual = `${exchange.method}, sent with ${exchange.ids.length > 0 ? `the id ${show(exchange.ids[0])}` : 'no id'}, was answered with the id ${show(id)}`;

@@ -1,11 +1,11 @@
 /**
  * Transports, "Security Warning": a page on another site must not be able to use the server.
  *
- * The foreign origins are only ever the value of a header. They end in `.invalid`, which no one can own.
+ * The foreign names are only ever the value of a header. They end in `.invalid`, which no one can own.
  */
 import { isLoopback } from '../../transports/http/send.ts';
 import type { Exchange } from '../drivers/exchange.ts';
-import { broken, doubtful, expect, held, inconclusive, worst } from '../finding.ts';
+import { broken, doubtful, expect, held, inconclusive, notApplicable, worst } from '../finding.ts';
 import type { Finding } from '../finding.ts';
 import { LEGACY, since } from '../revisions.ts';
 import { section, STREAMABLE } from '../rule.ts';
@@ -24,6 +24,20 @@ const RULE = {
   fix: 'Compare the whole Origin header with an allow-list on every request, and answer 403 to any other.',
   probe: refusesForeignOrigins,
 } as const;
+
+// After DNS rebinding a page is on the server's own origin, and its GET has no Origin header. Only Host gives it away.
+// The specification names the attack but not this header, so the rule is no MUST.
+const HOST_RULE = {
+  level: 'SHOULD',
+  stage: 'separate',
+  oncePerEra: true,
+  title: 'A server on loopback refuses a foreign `Host`, which is what DNS rebinding sends',
+  expected: 'An HTTP error, such as 403',
+  fix: 'Accept only localhost, 127.0.0.1 and [::1] in the Host header, besides the names that you serve.',
+  probe: refusesForeignHost,
+} as const;
+
+const SSE_WARNING = '2024-11-05/basic/transports#security-warning';
 
 export const origin = section(
   { spec: ['basic/transports#security-warning', 'basic/transports/streamable-http#security-%26-endpoint'] },
@@ -52,7 +66,7 @@ export const origin = section(
       level: 'MUST',
       transports: ['sse'],
       revisions: LEGACY,
-      spec: '2024-11-05/basic/transports#security-warning',
+      spec: SSE_WARNING,
     },
     {
       ...RULE,
@@ -62,6 +76,8 @@ export const origin = section(
       spec: 'https://www.rfc-editor.org/rfc/rfc6455#section-10.2',
       title: 'By convention, an upgrade from a foreign `Origin` is refused',
     },
+    { ...HOST_RULE, id: 'http/host', transports: STREAMABLE, revisions: since('2025-03-26') },
+    { ...HOST_RULE, id: 'sse/host', transports: ['sse'], revisions: LEGACY, spec: SSE_WARNING },
   ],
 );
 
@@ -76,6 +92,17 @@ async function refusesForeignOrigins(server: ServerAtRevision): Promise<Finding>
   // A public server may count every origin as valid. On loopback that is the very hole that the rule is there to close.
   if (isLoopback(server.target.url!)) return broken(actual, served.exchange);
   return doubtful(`${actual} That is right only if the server is meant for every web page.`, served.exchange);
+}
+
+async function refusesForeignHost(server: ServerAtRevision): Promise<Finding> {
+  const url = server.target.url!;
+  if (!isLoopback(url)) notApplicable('The server is not on loopback.');
+  const host = `mcpwire-check.invalid${url.port && `:${url.port}`}`;
+  const connection = await server.connect({ host });
+  await connection.open();
+  const attempt = connection.driver.opening ?? connection.firstExchange;
+  if (attempt.succeeded) return broken(`A ${attempt.verb} for the host ${host} got HTTP ${attempt.status}.`, attempt);
+  return isRefused(attempt) ? held(attempt) : inconclusive('The server gave no clear answer.', attempt);
 }
 
 function isRefused({ status = 0 }: Exchange): boolean {

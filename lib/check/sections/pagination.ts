@@ -1,5 +1,7 @@
 /** Pagination, and the Caching hints (2026-07-28) that go with lists. */
+import type { Exchange } from '../drivers/exchange.ts';
 import { broken, doubtful, every, expect, expectCode, requireReply, held, notApplicable, worst } from '../finding.ts';
+import type { Finding } from '../finding.ts';
 import { at, objectsIn, show } from '../json.ts';
 import { MODERN } from '../revisions.ts';
 import { section } from '../rule.ts';
@@ -8,6 +10,7 @@ import type { Listing, ServerAtRevision } from '../server-at-revision.ts';
 
 const LIST_METHODS = Object.values(LISTS).map(({ method }) => method);
 const CACHEABLE = ['server/discover', ...LIST_METHODS, 'resources/read'];
+const FAR_OFFSET = '999999999';
 const NO_LISTS = 'The server listed nothing.';
 
 export const pagination = section({ spec: 'server/utilities/pagination#implementation-guidelines' }, [
@@ -71,11 +74,15 @@ export const pagination = section({ spec: 'server/utilities/pagination#implement
     fix: 'Answer -32602 (Invalid params) for a cursor that you do not know, even if you never page.',
     async probe(server) {
       const findings = [];
-      for (const { name } of [...server.listings.values()].filter(({ pages }) => pages[0]?.result)) {
+      for (const { name, pages } of [...server.listings.values()].filter(({ pages }) => pages[0]?.result)) {
         const { method } = LISTS[name];
-        findings.push(
-          expectCode(-32602, `${method} with a made-up cursor`, await server.ask(method, { cursor: ABSENT })),
-        );
+        const attempts: Finding[] = [];
+        for (const cursor of madeUpCursors(pages)) {
+          const request = await server.ask(method, { cursor });
+          attempts.push(expectCode(-32602, `${method} with the made-up cursor ${show(cursor)}`, request));
+          if (request.code !== -32602) break;
+        }
+        findings.push(worst(attempts));
       }
       return findings.length > 0 ? worst(findings) : notApplicable(NO_LISTS);
     },
@@ -116,6 +123,15 @@ export const caching = section({ spec: 'server/utilities/caching#cacheable-resul
       ),
   },
 ]);
+
+/** One that is no cursor at all, and then some that a server can decode: base64, and numbers where its own are. */
+function madeUpCursors(pages: Exchange[]): string[] {
+  const given = pages.map(({ result }) => result?.nextCursor).filter((cursor) => typeof cursor === 'string');
+  const numbers = [FAR_OFFSET, btoa(FAR_OFFSET)].filter((_, encoded) =>
+    given.some((cursor) => /^\d+$/.test(encoded ? Buffer.from(cursor, 'base64').toString() : cursor)),
+  );
+  return [`${ABSENT}!`, btoa(`${ABSENT}!`), ...numbers];
+}
 
 function paged({ listings }: ServerAtRevision): Listing[] {
   const found = [...listings.values()].filter(({ pages }) => pages.length > 1);

@@ -5,7 +5,7 @@ import { at, show } from '../json.ts';
 import { CHANNELS, section } from '../rule.ts';
 import { cancelledParams, conform, progressParams } from '../schema.ts';
 import { startCall } from '../ordinary-use.ts';
-import { metaOf } from '../traffic.ts';
+import { isOnTaskSubscription, metaOf } from '../traffic.ts';
 import type { Traffic } from '../traffic.ts';
 import { ABSENT } from '../server-at-revision.ts';
 import { NO_MESSAGES } from './messages.ts';
@@ -41,6 +41,7 @@ export const progress = section(
       judge: (traffic, { modern }) =>
         every(traffic.notifications(PROGRESS), NO_PROGRESS, (report) => {
           const request = requestOf(report, traffic);
+          if (isOnTaskSubscription(report, traffic.connectionOf(report))) return undefined;
           if (!request) return `No request gave the token ${show(tokenOf(report))}`;
           const { carrier } = report.frame;
           return modern && carrier?.verb === 'POST' && carrier !== request && "It came on another request's stream.";
@@ -150,7 +151,7 @@ export const cancellation = section(
         const request = startCall(server, connection, call, { meta: { progressToken }, unusual: true });
         await connection.roundTrip();
         const cancel = await connection.notify(CANCELLED, { requestId: request.ids[0] });
-        // `notify` ends with a barrier, so by its answer the cancellation has been read.
+        // `notify` ends with a round trip, so by its answer the cancellation has been read.
         const read =
           connection.recorder.exchanges.findLast(({ kind }) => kind === 'request')?.response?.frame.entry.order ??
           Infinity;

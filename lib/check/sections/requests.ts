@@ -13,7 +13,7 @@ import { UNCOMMON_IDS } from '../ordinary-use.ts';
 import { ABSENT } from '../server-at-revision.ts';
 import type { ServerAtRevision } from '../server-at-revision.ts';
 
-/** How long silence must last after a barrier, to count for a warning and for a failure. */
+/** How long silence must last after a later request was answered, to count for a warning and for a failure. */
 export const QUIET_MS = 400;
 const LONG_QUIET_MS = 2500;
 
@@ -48,14 +48,11 @@ export const requests = section({ spec: 'https://www.jsonrpc.org/specification#e
     stage: 'risky',
     title: 'A request for an unknown method gets an error',
     expected: 'An error response',
-    fix: 'Give the dispatcher a default branch that answers -32601.',
+    fix: 'Answer with the JSON-RPC error -32601. Over HTTP too: a status with plain text is no response.',
     async probe(server) {
       const call = await server.once(callUnknownMethod);
       if (call.blocked || call.unsent) requireReply(call);
-      // Over HTTP, an error status is a refusal too. The check on the code says that it should have had a body.
-      const refused =
-        call.error !== undefined || (call.status !== undefined && call.status >= 400 && call.status < 500);
-      return expect(refused, 'An unknown method', call);
+      return expect(call.error !== undefined, 'An unknown method', call);
     },
   },
   {
@@ -68,7 +65,7 @@ export const requests = section({ spec: 'https://www.jsonrpc.org/specification#e
     async probe(server) {
       const call = requireReply(await server.once(callUnknownMethod));
       if (server.modern && server.target.transport === 'streamable-http') notApplicable('See http/unknown-method.');
-      if (call.response && call.error === undefined) inconclusive('The request was not refused.', call);
+      if (call.error === undefined) inconclusive('See jsonrpc/unknown-method.', call);
       return expectCode(-32601, 'An unknown method', call);
     },
   },
@@ -117,6 +114,7 @@ export const requests = section({ spec: 'https://www.jsonrpc.org/specification#e
     id: 'jsonrpc/batch-refused',
     level: 'SHOULD',
     stage: 'risky',
+    malformed: true,
     oncePerEra: true,
     revisions: since('2025-06-18'),
     spec: '2025-06-18/changelog#major-changes',
@@ -134,6 +132,7 @@ export const requests = section({ spec: 'https://www.jsonrpc.org/specification#e
     id: 'jsonrpc/invalid-params',
     level: 'SHOULD',
     stage: 'risky',
+    malformed: true,
     oncePerEra: true,
     title: 'A request whose params do not fit its method gets -32602',
     expected: 'The error -32602',
@@ -150,7 +149,7 @@ export const requests = section({ spec: 'https://www.jsonrpc.org/specification#e
           tools: ['tools/call', { name: ABSENT, arguments: 7 }],
         } as const
       )[name];
-      const call = await server.ask(method, params);
+      const call = await server.ask(method, params, {});
       return call.code === -32600 ? held(call) : expectCode(-32602, `A malformed ${method}`, call);
     },
   },
@@ -158,6 +157,7 @@ export const requests = section({ spec: 'https://www.jsonrpc.org/specification#e
     id: 'jsonrpc/parse-error',
     level: 'SHOULD',
     stage: 'risky',
+    malformed: true,
     oncePerEra: true,
     title: 'Text that is not JSON gets -32700',
     expected: 'The error -32700',
@@ -168,6 +168,7 @@ export const requests = section({ spec: 'https://www.jsonrpc.org/specification#e
     id: 'jsonrpc/invalid-request',
     level: 'SHOULD',
     stage: 'risky',
+    malformed: true,
     oncePerEra: true,
     title: 'JSON that is not a valid request gets -32600',
     expected: 'The error -32600',
@@ -194,6 +195,7 @@ export const requests = section({ spec: 'https://www.jsonrpc.org/specification#e
     id: 'jsonrpc/null-id',
     level: 'SHOULD',
     stage: 'risky',
+    malformed: true,
     oncePerEra: true,
     spec: 'basic#requests',
     title: 'A request whose id is null is not served',

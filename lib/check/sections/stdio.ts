@@ -1,9 +1,9 @@
 /** Transports, "stdio". */
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Exchange } from '../drivers/exchange.ts';
-import { broken, doubtful, every, held } from '../finding.ts';
+import { broken, doubtful, every, held, inconclusive, notApplicable } from '../finding.ts';
 import { messagesIn, show } from '../json.ts';
-import { MODERN } from '../revisions.ts';
+import { LEGACY, MODERN } from '../revisions.ts';
 import { section } from '../rule.ts';
 import { NO_MESSAGES } from './messages.ts';
 
@@ -59,17 +59,34 @@ export const stdio = section({ spec: ['basic/transports#stdio', 'basic/transport
       }
       recorder.log({ type: 'note', text: 'written in two parts, cut in the middle of the first request' }, requests[0]);
 
-      const bytes = Buffer.from(`${texts.join('\n')}\n`);
+      const input = `${texts.join('\n')}\n`;
       const cut = texts[0]!.length >> 1;
-      driver.stdin!.write(bytes.subarray(0, cut));
+      requests[0]!.writes = [input.slice(0, cut)];
+      requests[1]!.writes = [input.slice(cut)];
+      driver.stdin!.write(input.slice(0, cut));
       await sleep(BETWEEN_WRITES_MS);
-      driver.stdin!.write(bytes.subarray(cut));
+      driver.stdin!.write(input.slice(cut));
       // Counted rather than paired, since a server that reads half a message cannot tell its id.
       const served = (): boolean =>
         recorder.messages.filter(({ json, frame }) => 'result' in json && frame.entry.order > requests[0]!.start.order)
           .length >= 2;
       if (await recorder.until(served, server.target.timeoutMs)) return held(...requests);
       return broken('Not both requests were served.', ...requests, ...recorder.unmatchedResponses(requests[0]!));
+    },
+  },
+  {
+    id: 'stdio/early-discover',
+    level: 'SHOULD',
+    oncePerEra: true,
+    revisions: LEGACY,
+    spec: '2026-07-28/basic/transports/stdio#backward-compatibility',
+    title: 'A legacy server outlives the `server/discover` that newer clients send before `initialize`',
+    expected: 'An error or silence, and no exit',
+    fix: 'Answer an unknown request before initialize with -32601, and go on reading.',
+    // An exit is a crash, which takes the place of this finding.
+    judge(_traffic, { target }) {
+      const discover = target.legacyDiscover ?? notApplicable('The server was not found to be legacy alone.');
+      return target.recorderOf(discover).exited ? inconclusive('See jsonrpc/unknown-method.') : held(discover);
     },
   },
   {

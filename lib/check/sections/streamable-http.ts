@@ -60,6 +60,7 @@ export const streamableHttp = section({ spec: SENDING, transports: STREAMABLE, r
     id: 'http/response-accepted',
     level: 'MUST',
     stage: 'risky',
+    malformed: true,
     oncePerEra: true,
     revisions: WITH_SESSIONS,
     title: "A client's response gets HTTP 202 with no body, or an HTTP error",
@@ -161,8 +162,7 @@ export const streamableHttp = section({ spec: SENDING, transports: STREAMABLE, r
     fix: 'Look the method up before writing the HTTP head, and answer 404 with -32601 in the body.',
     async probe(server) {
       const call = requireReply(await server.once(callUnknownMethod));
-      if (call.error === undefined && (call.succeeded || call.status! >= 500))
-        inconclusive('See jsonrpc/unknown-method.', call);
+      if (call.error === undefined) inconclusive('See jsonrpc/unknown-method.', call);
       return expect(
         call.status === 404 && (call.code === -32601 || (call.response !== undefined && call.code === undefined)),
         'An unknown method',

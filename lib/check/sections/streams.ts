@@ -1,4 +1,4 @@
-/** Streamable HTTP (legacy): the standing stream, several streams at once, and resuming one. */
+/** Streamable HTTP (legacy): the GET stream, several streams at once, and resuming one. */
 import { SSE_TYPE } from '../../wire/header-values.ts';
 import type { Exchange, Message } from '../drivers/exchange.ts';
 import { broken, every, requireReply, held, inconclusive, notApplicable, worst } from '../finding.ts';
@@ -21,7 +21,7 @@ export const streams = section({ spec: LISTENING, transports: STREAMABLE, revisi
     level: 'MUST',
     title: 'A GET gets an event stream or HTTP 405',
     expected: 'text/event-stream, or HTTP 405',
-    fix: 'Answer GET with 405 if you offer no standing stream.',
+    fix: 'Answer GET with 405 if you offer no GET stream.',
     judge({ exchanges }) {
       const get = exchanges.find(({ verb, resumes }) => verb === 'GET' && !resumes);
       if (!get) inconclusive('No GET was sent.');
@@ -33,11 +33,11 @@ export const streams = section({ spec: LISTENING, transports: STREAMABLE, revisi
   {
     id: 'http/no-responses-on-get',
     level: 'MUST',
-    title: 'The standing stream carries no responses',
+    title: 'The GET stream carries no responses',
     expected: 'Only requests and notifications',
     fix: 'Send each response on the POST of its request.',
     judge: ({ exchanges, responses }) =>
-      every(exchanges.filter(isGetStream), 'The server has no standing stream.', (stream) => {
+      every(exchanges.filter(isGetStream), 'The server has no GET stream.', (stream) => {
         // A response to another client's request is reported by the check on isolation.
         const response = responses.find(({ frame, exchange }) => frame.carrier === stream && exchange);
         return (
@@ -100,7 +100,7 @@ export const streams = section({ spec: LISTENING, transports: STREAMABLE, revisi
   },
 ]);
 
-/** Resumes the standing stream and a request's, after another request has been answered on a third. */
+/** Resumes the GET stream and a request's, after another request has been answered on a third. */
 async function replaysOwnStream(server: ServerAtRevision): Promise<Finding> {
   const connection = await server.connection();
   const getStream = await connection.fetch('GET', {}, QUIET_MS);

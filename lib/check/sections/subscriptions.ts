@@ -1,4 +1,4 @@
-/** Subscriptions (2026-07-28): the streams that the tour opened with `subscriptions/listen`. */
+/** Subscriptions (2026-07-28): the streams that ordinary use opened with `subscriptions/listen`. */
 import type { Exchange, Message } from '../drivers/exchange.ts';
 import { broken, every, held, inconclusive, notApplicable } from '../finding.ts';
 import { at, show } from '../json.ts';
@@ -31,8 +31,8 @@ const ASKED_BY = new Map<unknown, string>([
 export const subscriptions = section({ spec: 'basic/patterns/subscriptions#acknowledgment', revisions: MODERN }, [
   {
     id: 'subscriptions/implemented',
-    level: 'MUST',
-    spec: 'basic/patterns/subscriptions#opening-a-stream',
+    level: 'SHOULD',
+    spec: 'server/tools#list-changed-notification',
     title: 'A server that declares `listChanged` or `subscribe` implements `subscriptions/listen`',
     expected: 'An acknowledgment',
     fix: 'Implement subscriptions/listen, or declare neither listChanged nor subscribe.',

@@ -1,9 +1,10 @@
 /** Tools. None is called here: the results are those of the calls that the user named. */
+import type { Dialect } from '../../json-schema/dialects.ts';
+import { faultInSchema } from '../../json-schema/validator.ts';
 import type { Exchange } from '../drivers/exchange.ts';
 import { broken, doubtful, every, expect, held, inconclusive, notApplicable, worst } from '../finding.ts';
 import type { Finding } from '../finding.ts';
-import { dialectsOf, schemaFault, valueFault } from '../json-schema.ts';
-import type { Dialect } from '../json-schema.ts';
+import { dialectsOf, valueFault } from '../json-schema.ts';
 import { at, isObject, objectsIn, show } from '../json.ts';
 import type { Json } from '../json.ts';
 import { MODERN, since } from '../revisions.ts';
@@ -33,11 +34,12 @@ export const tools = section({ spec: 'server/tools#tool' }, [
   {
     id: 'tools/valid-schemas',
     level: 'MUST',
+    mustSince: '2025-11-25',
     spec: ['server/tools#tool', 'basic#schema-validation'],
     title: "A tool's schemas are valid JSON Schema, in the dialect that they declare or else in 2020-12",
     expected: "A schema that its dialect's meta-schema accepts",
     fix: 'Correct the keyword, or declare the dialect that you write with "$schema".',
-    async judge(_traffic, server) {
+    judge(_traffic, server) {
       const findings: Finding[] = [];
       // No dialect was prescribed before 2025-11-25.
       const defaults: Dialect[] = since('2025-11-25').includes(server.revision) ? ['2020-12'] : ['2020-12', 'draft-07'];
@@ -47,11 +49,10 @@ export const tools = section({ spec: 'server/tools#tool' }, [
           const schema = tool[key];
           // A root of the wrong type is reported with the list's shape.
           if (!isObject(schema) || (key === 'inputSchema' && schema.type !== 'object')) continue;
-          const faults = await Promise.all(dialectsOf(schema, defaults).map((dialect) => schemaFault(schema, dialect)));
+          const faults = dialectsOf(schema, defaults).map((dialect) => faultInSchema(schema, dialect));
           if (faults.length === 0) continue;
-          findings.push(
-            faults.includes(undefined) ? held() : broken(`In the ${key} of ${show(tool.name)}, ${faults[0]}`, proof),
-          );
+          const actual = `In the ${key} of ${show(tool.name)}: ${faults[0]}`;
+          findings.push(faults.includes(undefined) ? held() : { ...broken(actual, proof), part: schema });
         }
       }
       return findings.length > 0 ? worst(findings) : inconclusive('No schema is in a dialect that the checker knows.');
@@ -158,6 +159,15 @@ export const tools = section({ spec: 'server/tools#tool' }, [
     },
   },
   {
+    id: 'tools/failure-as-result',
+    level: 'SHOULD',
+    spec: 'server/tools#error-handling',
+    title: "A tool's own failure is a result with `isError`, not a JSON-RPC error",
+    expected: 'A result with "isError": true, which a model gets to read',
+    fix: 'Catch what the tool throws, and return { "content": [{ "type": "text", "text": "…" }], "isError": true }.',
+    judge: reportsFailureAsResult,
+  },
+  {
     id: 'tools/output-schema',
     level: 'MUST',
     revisions: since('2025-06-18'),
@@ -165,14 +175,13 @@ export const tools = section({ spec: 'server/tools#tool' }, [
     title: 'A tool with an output schema returns structured content that fits it',
     expected: 'structuredContent that the outputSchema accepts',
     fix: 'Validate structuredContent against the schema before sending it.',
-    async judge(traffic, server) {
+    judge(traffic, server) {
       const findings: Finding[] = [];
       for (const { value, proof } of traffic.completed('tools/call')) {
         const schema = calledTool(server, proof.exchange!)?.outputSchema;
         if (!isObject(schema) || value.isError === true) continue;
-        const fault =
-          'structuredContent' in value ? await valueFault(schema, value.structuredContent) : 'all of it is missing';
-        findings.push(fault === undefined ? held(proof) : broken(`Of structuredContent, ${fault}`, proof));
+        const fault = 'structuredContent' in value ? valueFault(schema, value.structuredContent) : 'it is missing';
+        findings.push(fault === undefined ? held(proof) : broken(`structuredContent does not fit: ${fault}`, proof));
       }
       return findings.length > 0
         ? worst(findings)
@@ -208,7 +217,7 @@ export const tools = section({ spec: 'server/tools#tool' }, [
   },
 ]);
 
-/** The tools of the tour, each with the page that listed it. */
+/** The listed tools, each with the page that listed it. */
 function listed(server: ServerAtRevision): Part[] {
   const pages = server.listings.get('tools')?.pages ?? [];
   const all = pages.flatMap(({ result, response }) =>
@@ -221,8 +230,30 @@ function calledTool(server: ServerAtRevision, call: Exchange): Json | undefined 
   return toolOf(server, at(call.sent, 'params', 'name'));
 }
 
+function reportsFailureAsResult({ exchanges }: Traffic, server: ServerAtRevision): Finding {
+  const findings: Finding[] = [];
+  for (const call of exchanges.filter(
+    ({ method, unusual, blocked }) => method === 'tools/call' && !unusual && !blocked,
+  )) {
+    const tool = calledTool(server, call);
+    if (call.result?.isError === true) findings.push(held(call));
+    if (!tool || call.code === undefined || isProtocolError(call.code)) continue;
+    // Arguments that break the schema may be refused either way, and so may a plain call of a tool that needs a task.
+    const schema = isObject(tool.inputSchema) ? tool.inputSchema : {};
+    const invalid = valueFault(schema, at(call.sent, 'params', 'arguments')) !== undefined;
+    if ((invalid && call.code === -32602) || at(tool, 'execution', 'taskSupport') === 'required') continue;
+    findings.push(broken(`${show(tool.name)} got ${call.outcome}`, call));
+  }
+  return findings.length > 0 ? worst(findings) : notApplicable('No tool failed. Name one that does with --call.');
+}
+
+/** The specification gives these codes to faults of the request, which are found before a tool runs. */
+function isProtocolError(code: number): boolean {
+  return [-32700, -32600, -32601].includes(code) || (code <= -32020 && code >= -32099);
+}
+
 /** The checker makes up no arguments for a real tool, so this is judged only on invalid ones that the user gave. */
-async function validatesInput({ exchanges }: Traffic, server: ServerAtRevision): Promise<Finding> {
+function validatesInput({ exchanges }: Traffic, server: ServerAtRevision): Finding {
   const findings: Finding[] = [];
   for (const call of exchanges.filter(
     ({ method, unusual, response }) => method === 'tools/call' && !unusual && response,
@@ -230,12 +261,12 @@ async function validatesInput({ exchanges }: Traffic, server: ServerAtRevision):
     const schema = calledTool(server, call)?.inputSchema;
     const fault =
       isObject(schema) && schema.type === 'object'
-        ? await valueFault(schema, at(call.sent, 'params', 'arguments'))
+        ? valueFault(schema, at(call.sent, 'params', 'arguments'))
         : undefined;
-    if (fault === undefined) continue;
+    if (fault === undefined || call.result?.resultType === 'task') continue;
     // Dropping an unknown argument, or reading "1" as 1, is validation too, of a lenient kind.
     const lenient = !fault.includes('required property');
-    const actual = `The call succeeded, though of its arguments ${fault}`;
+    const actual = `The call succeeded, though its arguments do not fit: ${fault}`;
     findings.push(
       !call.result || call.result.isError === true ? held(call) : (lenient ? doubtful : broken)(actual, call),
     );

@@ -148,6 +148,7 @@ export const versioning = section({ spec: 'basic/versioning#protocol-version-neg
     id: 'versioning/initialize-names-versions',
     level: 'SHOULD',
     stage: 'separate',
+    malformed: true,
     spec: 'basic/versioning#backward-compatibility-with-initialization-based-versions',
     title: 'A server with no legacy revision names its versions when it refuses `initialize`',
     expected: 'An error that mentions a supported version',

@@ -1,14 +1,19 @@
 /** `mcpwire check`: which rules of the specification a server breaks, with the proof. */
 import { access, constants, readFile, writeFile } from 'node:fs/promises';
 import { dirname } from 'node:path';
+import type { BaselineEntry, Named } from '../../check/baseline.ts';
 import type { ToolCall } from '../../check/options.ts';
-import type { Report } from '../../check/report.ts';
-import type { KnownFailure, Policy } from '../../check/summary.ts';
-import { McpwireError, messageOf } from '../../jsonrpc/errors.ts';
-import { CommandError, defineCommand, EXIT, UsageError, type Invocation } from '../command.ts';
-import type { FlagTable } from '../flags.ts';
+import type { Checked } from '../../check/reporters/grouping.ts';
+import type { Screen } from '../../check/reporters/text.ts';
+import { messageOf } from '../../jsonrpc/errors.ts';
+import { checkMany, checkOne } from '../check-servers.ts';
+import { defineCommand, type Invocation } from '../command.ts';
+import { EXIT, UsageError } from '../exit.ts';
+import { quotingAdvice, type FlagTable } from '../flags.ts';
 import { wrap } from '../layout.ts';
-import { resolveTarget, TARGET_FLAGS, type ResolvedTarget } from '../target.ts';
+import { TARGET_FLAGS } from '../target.ts';
+
+const DEFAULT_JOBS = 4;
 
 const FLAGS = {
   call: { type: 'pairs', value: 'TOOL JSON', help: 'Allow calls of this tool with these arguments; may be repeated' },
@@ -20,6 +25,8 @@ const FLAGS = {
   html: { type: 'string', value: 'FILE', help: 'Write a page with the transcripts; - is stdout' },
   junit: { type: 'string', value: 'FILE', help: 'Write JUnit XML; - is stdout' },
   tap: { type: 'string', value: 'FILE', help: 'Write TAP; - is stdout' },
+  jobs: { type: 'string', value: 'N', help: `With --config, how many servers at a time; ${DEFAULT_JOBS} unless given` },
+  parallel: { type: 'boolean', help: 'Let several processes of one stdio server run at once' },
   list: { type: 'boolean', help: 'List the checks, and connect to nothing' },
   ...TARGET_FLAGS,
 } as const satisfies FlagTable;
@@ -31,7 +38,7 @@ const STDOUT = '-';
 
 export const command = defineCommand({
   summary: 'Report which rules of the specification a server breaks',
-  usage: ['<target>', '--list'],
+  usage: ['<target>', '--config FILE [NAME…]', '--list'],
   details:
     'Checks every revision that the server accepts. It calls no tool unless --call names it, and then several times. ' +
     'The last probes send malformed input, which can crash a fragile server.',
@@ -39,44 +46,62 @@ export const command = defineCommand({
     'check http://127.0.0.1:3000/mcp --html report.html',
     `check "node server.js" --call echo '{"message":"hi"}'`,
     'check "node server.js" --baseline known.json --junit check.xml',
+    'check --config .mcp.json --html servers.html',
   ],
-  operands: [0, 1],
+  operands: [0, Infinity],
   flags: FLAGS,
 
   async run(invocation) {
-    const { flags, terminal } = invocation;
+    const { operands, flags } = invocation;
+    if (flags.config === undefined && operands.length > 1) {
+      throw new UsageError(`Too many arguments.${quotingAdvice(operands)} Several servers are checked with --config.`);
+    }
     const selection = { only: namesIn(flags.only), skip: namesIn(flags.skip) };
     if (flags.list) return list(invocation, selection);
 
-    // Every mistake in the command line is reported before the server is touched.
-    const calls = flags.call.map(parseCall);
+    // Every mistake in the command line is reported before a server is touched.
+    (await import('../../check/checks.ts')).select(selection);
+    const choices = { ...selection, calls: flags.call.map(parseCall), parallel: flags.parallel };
+    const jobs = parseJobs(flags.jobs);
     await checkDestinations(invocation);
     const known = await readBaseline(invocation);
-    const target = await resolveTarget(invocation);
-    const { label, server, options } = target;
-    const auth = await savedToken(invocation, target);
 
-    const { check, summarize } = await import('../../check/index.ts');
-    terminal.status('Connecting…');
-    let steps = 0;
-    const onProgress = ({ revision, name }: { revision: string; name: string }): void =>
-      terminal.status(`${String(++steps).padStart(3)}  ${revision}  ${name}`);
-    const checked = await check(server, { ...options, ...selection, auth, calls, onProgress }).catch(unreachable);
-    terminal.status('');
+    const many = operands.length === 1 ? undefined : flags.config;
+    const named =
+      many === undefined ? [await checkOne(invocation, choices)] : await checkMany(invocation, many, choices, jobs);
+    const baseline = await reviseBaseline(invocation, known, named);
+    const { entriesFor } = await import('../../check/baseline.ts');
+    const servers = named.map(({ name, report }): Checked => {
+      const policy = { strict: flags.strict, baseline: entriesFor(baseline, name) };
+      return many === undefined ? { report, policy } : { name, report, policy };
+    });
+    await print(invocation, servers, many);
 
-    const report = { ...checked, target: flags.config === undefined ? checked.target : label };
-    const policy = { strict: flags.strict, baseline: await reviseBaseline(invocation, known, report) };
-    await print(invocation, report, policy);
-
-    const { failures, passed } = summarize(report, policy);
-    if (failures.length > 0) return EXIT.failed;
-    if (report.incomplete?.cause === 'unknown-tool') return EXIT.usage;
-    if (report.incomplete?.cause === 'handshake') return EXIT.unreachable;
-    if (report.incomplete?.cause !== 'credentials') return flags.strict && !passed ? EXIT.failed : EXIT.ok;
-    terminal.warn("To check the rest, run mcpwire login, or give a token with -H 'Authorization: Bearer TOKEN'.");
-    return EXIT.unauthorized;
+    const codes = await Promise.all(servers.map((server) => exitCodeOf(invocation, server)));
+    const failed = codes.includes(EXIT.failed) || (many !== undefined && codes.includes(EXIT.unreachable));
+    return failed ? EXIT.failed : Math.max(...codes);
   },
 });
+
+async function exitCodeOf({ flags, terminal }: CheckInvocation, { name, report, policy }: Checked): Promise<number> {
+  const { failures, passed } = (await import('../../check/summary.ts')).assess(report, policy);
+  const { cause, detail = '' } = report.incomplete ?? {};
+  if (failures.length > 0 || cause === 'died') return EXIT.failed;
+  if (cause === 'unknown-tool') return EXIT.usage;
+  if (cause === 'handshake') return EXIT.unreachable;
+  if (cause !== 'credentials') return flags.strict && !passed ? EXIT.failed : EXIT.ok;
+  const advice = detail.startsWith('The server refused')
+    ? 'The credentials were refused. They may have expired, or be for another server: give others, or run mcpwire login.'
+    : "To check the rest, run mcpwire login, or give a token with -H 'Authorization: Bearer TOKEN'.";
+  terminal.warn(name === undefined ? advice : `${name}: ${advice}`);
+  return EXIT.unauthorized;
+}
+
+function parseJobs(text: string | undefined): number {
+  if (text === undefined) return DEFAULT_JOBS;
+  if (!/^[1-9]\d*$/.test(text)) throw new UsageError('--jobs takes a whole number, from 1.');
+  return Number(text);
+}
 
 function namesIn(values: string[]): string[] {
   return values.flatMap((value) => value.split(',')).map((name) => name.trim());
@@ -93,25 +118,6 @@ function parseCall([name, json]: [string, string]): ToolCall {
   }
   if (typeof parsed !== 'object' || parsed === null || Array.isArray(parsed)) throw mistake('must be a JSON object.');
   return { name, arguments: parsed as Record<string, unknown> };
-}
-
-/** The token that `mcpwire login` saved. With none, or one that cannot be renewed, the challenge is still checked. */
-async function savedToken(invocation: CheckInvocation, target: ResolvedTarget): Promise<string | undefined> {
-  if (!target.url) return undefined;
-  const { auth } = await (await import('../connection.ts')).loginOptions(invocation, target);
-  if (typeof auth !== 'object') return auth;
-  try {
-    return await auth.authorizer({ url: target.url, tls: undefined, signal: invocation.signal }).token();
-  } catch (error) {
-    invocation.terminal.warn(`The saved login was not used: ${messageOf(error)}`);
-    return undefined;
-  }
-}
-
-/** Like every other command, this one cannot connect to a server that lacks the pinned revision. */
-function unreachable(error: unknown): never {
-  const lacksRevision = error instanceof McpwireError && error.code === 'UNSUPPORTED';
-  throw lacksRevision ? new CommandError(EXIT.unreachable, error.message) : error;
 }
 
 async function list(
@@ -147,7 +153,7 @@ async function checkDestinations({ flags }: CheckInvocation): Promise<void> {
   }
 }
 
-async function readBaseline({ flags }: CheckInvocation): Promise<KnownFailure[]> {
+async function readBaseline({ flags }: CheckInvocation): Promise<BaselineEntry[]> {
   const { baseline: path, 'update-baseline': updating } = flags;
   if (path === undefined && updating) throw new UsageError('--update-baseline needs --baseline FILE.');
   if (path === undefined) return [];
@@ -160,41 +166,57 @@ async function readBaseline({ flags }: CheckInvocation): Promise<KnownFailure[]>
 
 async function reviseBaseline(
   { flags, terminal }: CheckInvocation,
-  known: KnownFailure[],
-  report: Report,
-): Promise<KnownFailure[]> {
+  known: BaselineEntry[],
+  servers: Named[],
+): Promise<BaselineEntry[]> {
   if (flags.baseline === undefined) return known;
   const { formatBaseline, nowPassing, unknownIds, updateBaseline } = await import('../../check/baseline.ts');
   for (const id of unknownIds(known)) terminal.warn(`The baseline has ${id}, which is not a check. See --list.`);
   if (flags['update-baseline']) {
-    const updated = updateBaseline(known, report, flags.strict);
+    const updated = updateBaseline(known, servers, flags.strict);
     await writeFile(flags.baseline, formatBaseline(updated));
     return updated;
   }
-  const ids = [...new Set(nowPassing(known, report).map(({ id }) => id))];
+  const ids = [...new Set(nowPassing(known, servers).map(({ id }) => id))];
   if (ids.length > 0)
     terminal.warn(`The baseline has checks that no longer fail: ${ids.join(', ')}. --update-baseline drops them.`);
   return known;
 }
 
-async function print({ flags, terminal: { out } }: CheckInvocation, report: Report, policy: Policy): Promise<void> {
-  const { htmlReport: html, junitReport: junit, tapReport: tap } = await import('../../check/index.ts');
-  const render = (format: (typeof FORMATS)[number]): string => ({ html, junit, tap })[format](report, policy);
+/** `config` is given for a report on several servers. */
+async function print(invocation: CheckInvocation, servers: Checked[], config: string | undefined): Promise<void> {
+  const {
+    flags,
+    terminal: { out },
+  } = invocation;
+  const [{ report, policy }] = servers as [Checked];
+  const { renderHtml, renderHtmlOfMany } = await import('../../check/reporters/html.ts');
+  const { renderJunit } = await import('../../check/reporters/junit.ts');
+  const { renderTap } = await import('../../check/reporters/tap.ts');
+  const render = {
+    html: () => (config === undefined ? renderHtml({ report, policy }) : renderHtmlOfMany(servers, config)),
+    junit: () => renderJunit(servers, config ?? report.target),
+    tap: () => renderTap(servers),
+  };
+
   const onStdout = FORMATS.find((format) => flags[format] === STDOUT);
-  if (onStdout) out.line(render(onStdout).trimEnd());
-  else if (flags.json) out.json(report);
-  else {
-    const { renderText } = await import('../../check/reporters/text.ts');
-    const { width } = out;
-    const text = renderText(report, policy, {
+  if (onStdout) out.line(render[onStdout]().trimEnd());
+  else if (flags.json) {
+    const byName = Object.fromEntries(servers.map((server) => [server.name, server.report]));
+    out.json(config === undefined ? report : { servers: byName });
+  } else {
+    const { renderText, renderTextOfMany } = await import('../../check/reporters/text.ts');
+    const screen: Screen = {
       paint: (tone, words) => out.paint(tone, words),
-      wrap: (words, margin) => wrap(words, Math.max(width - margin, 20)),
-      width,
-    });
-    out.line(text.trimEnd());
+      wrap: (words, margin) => wrap(words, Math.max(out.width - margin, 20)),
+      width: out.width,
+    };
+    out.line(
+      (config === undefined ? renderText({ report, policy }, screen) : renderTextOfMany(servers, screen)).trimEnd(),
+    );
   }
   for (const format of FORMATS) {
     const path = flags[format];
-    if (path !== undefined && path !== STDOUT) await writeFile(path, render(format));
+    if (path !== undefined && path !== STDOUT) await writeFile(path, render[format]());
   }
 }

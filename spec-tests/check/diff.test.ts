@@ -1,0 +1,135 @@
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import t from 'tap';
+import { compareFiles } from '../../dist/check/diff.js';
+import { checkFixture } from '../../fixtures/check/violations.js';
+import { run } from '../../fixtures/cli/run.js';
+
+/** What 0.1.0 printed for the fixture on stdio, at 2025-11-25, when it refused ping and exited on a null id. */
+const SAMPLE = 'fixtures/samples/check-report-0.1.0.json';
+
+const checked = (setup) => checkFixture({ versions: ['2025-11-25'], ...setup }, { only: ['ping', 'jsonrpc/null-id'] });
+const [good, failing, crashing] = await Promise.all([
+  checked({}),
+  checked({ fault: 'ping/answered' }),
+  checked({ fault: 'ping/answered', transport: 'stdio', exitsOn: '"id":null' }),
+]);
+
+const lines = ({ changes }) =>
+  changes.map(({ breaking, server, kind, name, change, detail }) =>
+    [breaking && '!', server, kind, name, change, detail].filter(Boolean).join(' '),
+  );
+const breaking = (before, after) => lines(compareFiles(before, after)).filter((line) => line.startsWith('!'));
+
+function edited(change) {
+  const copy = structuredClone(good);
+  change(copy.catalog, copy.catalog.tools[0].inputSchema);
+  return copy;
+}
+
+t.test('a new failure or crash is breaking, and one that is mended is not', async (t) => {
+  t.strictSame(compareFiles(good, good), { changes: [], notes: [] });
+  t.match(lines(compareFiles(good, failing)), [
+    'verdict 2025-11-25 changed pass → fail',
+    '! rule ping/answered changed pass → fail (2025-11-25): ping got',
+  ]);
+  t.match(lines(compareFiles(failing, crashing)).join('\n'), /^! crash jsonrpc\/null-id added .*Out of luck$/);
+  t.strictSame(lines(compareFiles(crashing, good)), [
+    'crash jsonrpc/null-id removed 2025-11-25',
+    'verdict 2025-11-25 changed fail → pass',
+    'rule ping/answered changed fail → pass (2025-11-25)',
+  ]);
+});
+
+t.test('what came, went or changed in the catalog is named, and order is no change', async (t) => {
+  const after = edited(({ tools, prompts, resources }, schema) => {
+    tools[0].description = 'Obeys';
+    schema.properties.message.type = 'number';
+    schema.properties.extra = { type: 'object', required: ['inner'] };
+    tools.splice(1, 1, { name: 'new', inputSchema: { type: 'object', required: ['a'] } });
+    tools.reverse();
+    prompts[0].arguments.unshift({ name: 'how', required: true });
+    resources.pop();
+  });
+  t.strictSame(lines(compareFiles(good, after)), [
+    'tool echo changed description: "Says it back ✓" → "Obeys"',
+    'tool echo changed inputSchema.properties.message.type: "string" → "number"',
+    'tool echo changed inputSchema.properties.extra: absent → {"type":"object","required":["inner"]}',
+    '! tool report removed',
+    'tool new added',
+    '! prompt greet changed how is now required',
+    'prompt greet changed arguments.how: absent → {"name":"how","required":true}',
+    'resource note://pixel removed',
+  ]);
+});
+
+t.test('an argument is newly required at any depth, also behind a reference', async (t) => {
+  const withNode = (required) =>
+    edited((_, schema) => {
+      schema.properties.nodes = { type: 'array', items: { anyOf: [{ $ref: '#/$defs/node' }, { type: 'null' }] } };
+      schema.$defs = { node: { properties: { size: {}, next: { $ref: '#/$defs/node' } }, required } };
+    });
+  t.strictSame(breaking(withNode([]), withNode(['size'])), ['! tool echo changed nodes[].size is now required']);
+  t.strictSame(breaking(withNode(['size']), withNode([])), []);
+  t.strictSame(
+    breaking(
+      good,
+      edited((_, schema) => schema.required.push('region')),
+    ),
+    ['! tool echo changed region is now required'],
+  );
+});
+
+t.test('tools that could not be listed have not gone, but a server that no longer starts is breaking', async (t) => {
+  const { changes, notes } = compareFiles(
+    good,
+    edited((catalog) => delete catalog.tools),
+  );
+  t.strictSame([changes, notes], [[], ['The new run could not list its tools, so they were not compared.']]);
+  const down = {
+    target: 'a',
+    revisions: [],
+    results: [],
+    catalog: {},
+    incomplete: { cause: 'handshake', detail: 'No' },
+  };
+  const before = new Map(Object.entries({ a: good, b: good, c: good }));
+  t.strictSame(breaking(before, new Map(Object.entries({ a: down, b: good, d: good }))), [
+    '! a run changed cut short: No',
+    '! c server c removed and its tools with it',
+  ]);
+});
+
+t.test('a report of 0.1.0 opens, and the crash that it only hints at is not a new one', async (t) => {
+  const old = JSON.parse(readFileSync(SAMPLE, 'utf8'));
+  t.strictSame(compareFiles(old, crashing), {
+    changes: [],
+    notes: ['The old report has no catalog, so tools, prompts and resources were not compared.'],
+  });
+});
+
+t.test('the command exits 1 for what is breaking, and 2 for a file that is no report', async (t) => {
+  const hostile = edited(({ tools }) => (tools[0].description = '\u001b[2J\nNo change.'));
+  const folder = t.testdir({
+    good: `\ufeff${JSON.stringify(good)}`,
+    failing: JSON.stringify(failing),
+    hostile: JSON.stringify(hostile),
+    other: '{ "results": [1] }',
+    text: 'Passed.',
+  });
+  const diff = (...names) => run(['diff', ...names.map((name) => (/^-|\//.test(name) ? name : join(folder, name)))]);
+  t.match(await diff('good', 'failing'), {
+    code: 1,
+    stdout: /^BREAKING +rule changed +ping\/answered.*2 changes, 1 breaking/s,
+  });
+  t.match(await diff(SAMPLE, 'good'), { code: 0, stdout: /fail → pass.*no catalog/s });
+  t.equal(JSON.parse((await diff('failing', 'good', '--json')).stdout).changes.length, 2);
+  t.notMatch((await diff('good', 'hostile')).stdout, /(?!\n)\p{Cc}|^No change/mu);
+  for (const [name, stderr] of [
+    ['other', /is not a report/],
+    ['text', /is not JSON/],
+    ['absent', /Cannot read/],
+  ]) {
+    t.match(await diff('good', name), { code: 2, stderr });
+  }
+});
