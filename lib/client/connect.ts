@@ -6,6 +6,7 @@ import { printable } from '../wire/text.ts';
 import { candidatesFor } from './candidates.ts';
 import { Client } from './client.ts';
 import { Events } from './events.ts';
+import type { Forwarder } from './forwarder.ts';
 import { isModernError, type Step } from './handshake.ts';
 import { httpFailureBehind } from './leniency.ts';
 import { readOptions, type ConnectOptions, type Target } from './options.ts';
@@ -28,13 +29,14 @@ export async function connectSupervisor(
   target: Target,
   options: ConnectOptions,
   answerer: Answerer,
+  forwarder?: Forwarder,
 ): Promise<{ supervisor: Supervisor; events: Events; attempts: string[] }> {
   const settings = readOptions(options);
   const secrets = new Secrets();
   const events = new Events(secrets);
   const lifetime = new AbortController();
   const candidates = candidatesFor(target, settings, secrets, lifetime.signal);
-  const supervisor = new Supervisor({ candidates, settings, events, answerer, lifetime });
+  const supervisor = new Supervisor({ candidates, settings, events, answerer, forwarder, lifetime });
   const asked = supervisor.candidate.label;
   const handshake = supervisor.newHandshake(options.signal);
   try {

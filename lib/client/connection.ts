@@ -2,7 +2,9 @@
 import { Dispatcher } from '../jsonrpc/dispatcher.ts';
 import { McpwireError, messageOf, restate, RpcError } from '../jsonrpc/errors.ts';
 import { InFlight } from '../jsonrpc/in-flight.ts';
+import { isId } from '../jsonrpc/messages.ts';
 import type { Id, JsonObject, Message, Notification, Request, Response } from '../jsonrpc/messages.ts';
+import { META, metaOf } from '../protocol/meta.ts';
 import type { Revision } from '../protocol/revisions.ts';
 import { waitAtMost } from '../transports/backoff.ts';
 import type { ClientArrival, ClientTransport, TransportEvent } from '../transports/client-end.ts';
@@ -13,6 +15,7 @@ import { excerpt } from '../wire/text.ts';
 import { Call } from './call.ts';
 import type { WaitingDeadlines } from './deadline.ts';
 import type { Events } from './events.ts';
+import type { Forwarder } from './forwarder.ts';
 import { httpFailureBehind, ourId, parseMessages } from './leniency.ts';
 import type { RequestOptions, Settings } from './options.ts';
 
@@ -48,11 +51,13 @@ export interface ConnectionOptions {
   readonly events: Events;
   readonly waiting: WaitingDeadlines;
   readonly listener: ConnectionListener;
+  readonly forwarder: Forwarder | undefined;
 }
 
 export class Connection implements HttpOwner {
   readonly settings: Settings;
   readonly maxMessageBytes: number;
+  readonly forwarder: Forwarder | undefined;
   readonly observe: ((event: WireEvent) => void) | undefined;
   handshakeRenewals: { count: number } | undefined;
   /** Sees each notification first, and says whether it took it. The era takes those about the connection itself. */
@@ -78,9 +83,10 @@ export class Connection implements HttpOwner {
   #onIdle: (() => void) | undefined;
   #closing: Promise<void> | undefined;
 
-  constructor({ label, settings, events, waiting, listener }: ConnectionOptions) {
+  constructor({ label, settings, events, waiting, listener, forwarder }: ConnectionOptions) {
     const { observe } = settings;
     this.settings = settings;
+    this.forwarder = forwarder;
     this.maxMessageBytes = settings.maxMessageBytes;
     this.observe = observe && ((event) => events.guard('observe', () => observe(events.redactWireEvent(event))));
     this.#label = label;
@@ -91,7 +97,10 @@ export class Connection implements HttpOwner {
       maxInFlight: MAX_IN_FLIGHT,
       onRequest: (request, { signal, arrival }) =>
         request.method === 'ping' ? {} : listener.onRequest(request, signal, this.#callsFor(arrival.requestId)),
-      onNotification: (notification) => this.intercept?.(notification) || listener.onNotification(notification),
+      onNotification: (notification, { requestId }) => {
+        forwarder?.onNotification(notification, this.#callOf(notification, requestId));
+        if (!this.intercept?.(notification)) listener.onNotification(notification);
+      },
       onStray: (response) => this.#onStray(response),
     });
   }
@@ -114,6 +123,11 @@ export class Connection implements HttpOwner {
 
   get sessionless(): boolean {
     return this.#transport?.sessionless ?? false;
+  }
+
+  /** See `Duplex.room`. */
+  room(): Promise<void> | undefined {
+    return this.#transport?.room?.();
   }
 
   get idle(): boolean {
@@ -273,6 +287,11 @@ export class Connection implements HttpOwner {
     } finally {
       for (const deadline of paused) deadline.resume();
     }
+  }
+
+  #callOf({ params }: Notification, requestId: Id | undefined): Call | undefined {
+    const id = requestId ?? metaOf(params)?.[META.subscriptionId];
+    return isId(id) ? this.#calls.get(ourId(id)) : undefined;
   }
 
   #callsFor(requestId: Id | undefined): RelatedCalls {

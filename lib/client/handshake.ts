@@ -160,6 +160,9 @@ export class Handshake {
 
     const asBefore = previous?.revision.era === 'legacy' ? await this.#initializeAsBefore(previous) : undefined;
     if (asBefore) return asBefore;
+    const preferred = previous ? undefined : this.#connection!.forwarder?.revision;
+    const asPreferred = preferred && (await this.#initializeAsPreferred(preferred));
+    if (asPreferred) return asPreferred;
     // A server that was modern did not die of the probe, so it is given a second one.
     for (let probes = previous?.revision.era === 'modern' ? 2 : 1; probes > 0; probes--) {
       try {
@@ -187,6 +190,18 @@ export class Handshake {
     if (before === now) return this.#startLegacy(era);
     await this.#open();
     return undefined;
+  }
+
+  /** A server that refuses this is probed. So is one that gives no session, since it could ask no questions without. */
+  async #initializeAsPreferred(revision: Revision): Promise<Era | undefined> {
+    let era: LegacyEra;
+    try {
+      era = await this.#initialize(revision);
+    } catch (error) {
+      if (error instanceof RpcError || classify(error).wrongEndpoint) return undefined;
+      throw error;
+    }
+    return era.connection.sessionless ? undefined : this.#startLegacy(era);
   }
 
   async #probeThenInitialize(): Promise<Era> {

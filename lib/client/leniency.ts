@@ -17,6 +17,8 @@ export interface ServerFacts {
   readonly serverInfo: Implementation | undefined;
   readonly capabilities: ServerCapabilities;
   readonly instructions: string | undefined;
+  /** The whole result of `initialize` or `server/discover`. */
+  readonly result: JsonObject;
 }
 
 /** The messages in a line, frame, body or event. Banners and logs are skipped. */
@@ -115,6 +117,7 @@ export function serverFacts(result: JsonObject, serverInfo: unknown): ServerFact
     serverInfo: isObject(info) ? (info as Implementation) : undefined,
     capabilities: isObject(result.capabilities) ? (result.capabilities as ServerCapabilities) : {},
     instructions: typeof result.instructions === 'string' ? result.instructions : undefined,
+    result,
   };
 }
 

@@ -5,7 +5,7 @@ import type { Connection } from './connection.ts';
 import { itemsOf, nextCursor } from './leniency.ts';
 
 /** Where each list keeps its items, and what identifies one. */
-const LISTS = {
+export const LISTS = {
   'tools/list': { field: 'tools', key: 'name' },
   'prompts/list': { field: 'prompts', key: 'name' },
   'resources/list': { field: 'resources', key: 'uri' },

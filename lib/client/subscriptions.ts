@@ -364,7 +364,7 @@ function isWanted(entry: Entry): boolean {
 }
 
 /** An update may name a part of the resource that was subscribed to. */
-function covers(topic: Topic, updated: string): boolean {
+export function covers(topic: Topic, updated: string): boolean {
   if (typeof topic !== 'string' || !updated.startsWith(topic)) return false;
   return updated === topic || topic.endsWith('/') || updated[topic.length] === '/';
 }

@@ -23,6 +23,7 @@ import { Connection, type ConnectionListener } from './connection.ts';
 import { WaitingDeadlines } from './deadline.ts';
 import type { ClientFacts, Era } from './era.ts';
 import type { Events } from './events.ts';
+import type { Forwarder } from './forwarder.ts';
 import { Handshake } from './handshake.ts';
 import type { CallOptions, ClientState, Settings } from './options.ts';
 import type { Answerer } from './questions.ts';
@@ -40,6 +41,7 @@ export interface SupervisorOptions {
   readonly settings: Settings;
   readonly events: Events;
   readonly answerer: Answerer;
+  readonly forwarder: Forwarder | undefined;
   /** Aborted when the client closes. */
   readonly lifetime: AbortController;
 }
@@ -59,6 +61,7 @@ export class Supervisor implements ConnectionListener {
   readonly #settings: Settings;
   readonly #events: Events;
   readonly #answerer: Answerer;
+  readonly #forwarder: Forwarder | undefined;
   readonly #lifetime: AbortController;
   readonly #waiting = new WaitingDeadlines();
   readonly #calls = new InFlightSet<Call>();
@@ -80,11 +83,12 @@ export class Supervisor implements ConnectionListener {
   #reconnecting: Promise<void> | undefined;
   #closing: Promise<void> | undefined;
 
-  constructor({ candidates, settings, events, answerer, lifetime }: SupervisorOptions) {
+  constructor({ candidates, settings, events, answerer, forwarder, lifetime }: SupervisorOptions) {
     this.#candidates = candidates;
     this.#settings = settings;
     this.#events = events;
     this.#answerer = answerer;
+    this.#forwarder = forwarder;
     this.#lifetime = lifetime;
     this.subscriptions = new Subscriptions(events, (cause) => this.onGap(cause));
   }
@@ -203,7 +207,7 @@ export class Supervisor implements ConnectionListener {
   newHandshake(signal: AbortSignal | undefined): Handshake {
     const [settings, events, waiting] = [this.#settings, this.#events, this.#waiting];
     const newConnection = (label: string): Connection =>
-      new Connection({ label, settings, events, waiting, listener: this });
+      new Connection({ label, settings, events, waiting, listener: this, forwarder: this.#forwarder });
     const client = (): ClientFacts => ({ capabilities: this.#answerer.capabilities, logLevel: this.logLevel });
     return new Handshake({ settings, client, waiting, signal, newConnection });
   }
@@ -373,6 +377,7 @@ export class Supervisor implements ConnectionListener {
 
   onGap(cause: string): void {
     for (const watcher of this.watchers) watcher.onGap();
+    this.#forwarder?.onGap();
     const message = `Notifications from ${this.candidate.label} may have been missed: ${cause}.`;
     this.#events.warn('NOTIFICATIONS_MISSED', message);
   }

@@ -60,6 +60,7 @@ export class FetchSender implements Sender {
       if (signal.aborted) return;
       if (!chunk || chunk.done) return receiver.onEnd();
       receiver.onData(chunk.value as Uint8Array);
+      await receiver.room?.();
     }
   }
 }

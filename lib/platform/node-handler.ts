@@ -62,6 +62,7 @@ export function createHandler(served: Servable, options: HandlerOptions = {}): H
     let upgraded = false;
     await router.serve(reply, to, async () => {
       const webSockets: WebSocketServer = await upgrader;
+      server.admitChannel();
       connections.makeRoomForStream(reply);
       response.detachSocket(socket);
       upgraded = true;

@@ -149,7 +149,11 @@ class DispatchHandler implements Dispatcher.DispatchHandler, Sending {
   onResponseData(controller: Dispatcher.DispatchController, chunk: Buffer): void {
     this.#empty = false;
     if (!this.#decompressor) this.#receiver?.onData(chunk);
-    else if (!this.#decompressor.write(chunk)) controller.pause();
+    else if (!this.#decompressor.write(chunk)) return controller.pause();
+    const room = this.#receiver?.room?.();
+    if (!room) return;
+    controller.pause();
+    void room.then(() => controller.resume());
   }
 
   onResponseEnd(): void {

@@ -9,6 +9,8 @@ export interface ListenOptions extends HandlerOptions {
   readonly port?: number | undefined;
   /** Default 127.0.0.1. */
   readonly host?: string | undefined;
+  /** A path, such as `/healthz`, at which a GET needs no token and any `Host`, and learns only that the server is up. */
+  readonly healthPath?: string | undefined;
 }
 
 export interface RunningServer extends AsyncDisposable {
@@ -22,11 +24,18 @@ export interface RunningServer extends AsyncDisposable {
 const IDLE_CONNECTION_MS = 65_000;
 
 export async function listen(served: Servable, options: ListenOptions = {}): Promise<RunningServer> {
-  const { port = 0, host = '127.0.0.1', prefix = '', allowedHosts = [] } = options;
+  const { port = 0, host = '127.0.0.1', prefix = '', allowedHosts = [], healthPath } = options;
   const name = nameOf(host);
   const [{ createServer }] = await Promise.all([import('node:http'), loadLibraries()]);
   const handler = createHandler(served, { ...options, prefix, allowedHosts: [name, ...allowedHosts] });
-  const http = createServer({ keepAliveTimeout: IDLE_CONNECTION_MS }, handler);
+  let closed: Promise<void> | undefined;
+  const http = createServer({ keepAliveTimeout: IDLE_CONNECTION_MS }, (request, response) => {
+    const { method, url = '' } = request;
+    const isProbe = (method === 'GET' || method === 'HEAD') && url.split('?', 1)[0] === healthPath;
+    if (!isProbe) return handler(request, response);
+    response.writeHead(closed ? 503 : 200, { 'content-type': 'application/json', 'cache-control': 'no-store' });
+    response.end(JSON.stringify({ status: closed ? 'stopping' : 'ok' }));
+  });
   http.on(
     'upgrade',
     (request, socket, head) => handler.upgrade(request, socket, head) || declineUpgrade(request, socket, head),
@@ -38,7 +47,6 @@ export async function listen(served: Servable, options: ListenOptions = {}): Pro
     throw error;
   }
 
-  let closed: Promise<void> | undefined;
   async function shutDown(): Promise<void> {
     // The port stays open meanwhile: the answer that a call is waiting for may come on a new connection.
     await handler.close();

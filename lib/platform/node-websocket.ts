@@ -98,7 +98,13 @@ class NodeSocket implements ClientSocket {
     const options = this.#options;
     const heartbeat = this.#startHeartbeat(webSocket, socket);
     this.#outbox = new Outbox(socket);
-    webSocket.on('message', (data: Buffer) => options.onMessage(data.toString()));
+    webSocket.on('message', (data: Buffer) => {
+      options.onMessage(data.toString());
+      const room = webSocket.isPaused ? undefined : options.room?.();
+      if (!room) return;
+      webSocket.pause();
+      void room.then(() => webSocket.resume());
+    });
     webSocket.on('error', ({ code, message }: NodeJS.ErrnoException) => {
       options.onEnd(code === 'WS_ERR_UNSUPPORTED_MESSAGE_LENGTH' ? { type: 'tooLarge' } : { type: 'failed', message });
     });
@@ -113,7 +119,7 @@ class NodeSocket implements ClientSocket {
     let bytesRead = -1;
     let silentBeats = 0;
     const beat = (): void => {
-      silentBeats = socket.bytesRead === bytesRead ? silentBeats + 1 : 0;
+      silentBeats = socket.bytesRead === bytesRead && !webSocket.isPaused ? silentBeats + 1 : 0;
       bytesRead = socket.bytesRead;
       if (silentBeats <= (socket.writableLength > 0 ? BEATS_WITH_BACKLOG : 0)) return webSocket.ping();
       this.#options.onEnd({ type: 'silent' });

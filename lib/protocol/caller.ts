@@ -3,6 +3,7 @@ import type { Dispatcher } from '../jsonrpc/dispatcher.ts';
 import type { RpcError } from '../jsonrpc/errors.ts';
 import type { JsonObject, Notification } from '../jsonrpc/messages.ts';
 import type { Arrival, Route } from '../jsonrpc/transport.ts';
+import type { MirroredParameter } from './mirrored.ts';
 import type { Principal } from './principal.ts';
 import type { ProtocolVersion, Revision } from './revisions.ts';
 import type { ClientCapabilities, Implementation, LogLevel } from './types.ts';
@@ -20,6 +21,8 @@ export interface Caller extends Arrival {
   readonly listens?: Set<() => void>;
   /** The transport has already refused the request with this error. Middleware still sees it; no method does. */
   readonly refusal?: RpcError | undefined;
+  /** Where headers repeat arguments, for a service that learns only later which: throws the refusal if they differ. */
+  readonly requireMirrored?: (parameters: readonly MirroredParameter[]) => void;
 }
 
 /** The HTTP request or the channel that brought a message. */
@@ -60,6 +63,10 @@ export interface Session {
   /** For messages that belong to no request: the channel, or the GET stream. */
   readonly route: Route;
   /** This and `watch` reject with a refusal if the session would remember too much. */
+  /** Only on a channel. Undefined while the client keeps up; otherwise it resolves when the client has read enough. */
+  room?(): Promise<void> | undefined;
+  /** Only on a channel: reads nothing more of the client's until the promise resolves. */
+  pauseInput?(until: Promise<void>): void;
   update(changes: SessionState): Promise<void>;
   /** Resolves false, and adds none, if the session would then watch more than `maxTopics`. */
   watch(topics: readonly Topic[], maxTopics: number): Promise<boolean>;

@@ -56,6 +56,7 @@ export function serverState(served: Servable, options: StateOptions, { outlivesR
     sealingKey: () => (stateKey === undefined ? server.store.sealingKey() : sha256(stateKey)),
     scopesFor: (request) => service.scopesFor(request),
     mirroredBy: (request) => service.mirroredBy(request),
+    admitChannel: () => service.admitChannel(),
     start() {
       const release = server.store.use(service.report);
       const stops = service.onStart.map((start) => start(server));

@@ -93,12 +93,8 @@ export class PendingInput implements ServerInput, InputRequired {
 
   readonly required = (): InputRequired => {
     if (this.open.size === 0) throw new TypeError('input.required() was called, but every question has its answer.');
-    const { cannotAsk, revision } = this.#client;
-    if (cannotAsk) throw new RpcError(revision.missingCapability, cannotAsk);
-    const requiredCapabilities = this.#lacking();
-    if (!requiredCapabilities) return this;
-    const message = `This request needs the client to declare the capabilities ${JSON.stringify(requiredCapabilities)}.`;
-    throw new RpcError(revision.missingCapability, message, { requiredCapabilities });
+    requireCapabilities(this.#client, this.open.values());
+    return this;
   };
 
   save(): SavedInput {
@@ -142,18 +138,30 @@ export class PendingInput implements ServerInput, InputRequired {
     this.#used.set(key, answer);
     return checked.value as Answer;
   }
+}
 
-  /** What the open questions need that the client has not declared; undefined if nothing. */
-  #lacking(): ClientCapabilities | undefined {
-    const { clientCapabilities: declared, revision } = this.#client;
-    const lacking: Record<string, JsonObject> = {};
-    for (const question of this.open.values()) {
-      const [name, feature] = capabilityFor(question);
-      if (!hasCapability(declared[name], feature, revision))
-        lacking[name] = { ...lacking[name], ...(feature && { [feature]: {} }) };
-    }
-    return Object.keys(lacking).length > 0 ? lacking : undefined;
+/** Throws the revision's error unless the client can be asked all of these. */
+export function requireCapabilities(client: ClientState, questions: Iterable<Question>): void {
+  const { cannotAsk, revision } = client;
+  if (cannotAsk) throw new RpcError(revision.missingCapability, cannotAsk);
+  const requiredCapabilities = lackingCapabilities(client, questions);
+  if (!requiredCapabilities) return;
+  const message = `This request needs the client to declare the capabilities ${JSON.stringify(requiredCapabilities)}.`;
+  throw new RpcError(revision.missingCapability, message, { requiredCapabilities });
+}
+
+/** What some questions need that the client has not declared; undefined if nothing. */
+export function lackingCapabilities(
+  { clientCapabilities: declared, revision }: ClientState,
+  questions: Iterable<Question>,
+): ClientCapabilities | undefined {
+  const lacking: Record<string, JsonObject> = {};
+  for (const question of questions) {
+    const [name, feature] = capabilityFor(question);
+    if (!hasCapability(declared[name], feature, revision))
+      lacking[name] = { ...lacking[name], ...(feature && { [feature]: {} }) };
   }
+  return Object.keys(lacking).length > 0 ? lacking : undefined;
 }
 
 function keepsChanging(key: string): Error {

@@ -38,6 +38,8 @@ export class Service {
   mirroredBy: (request: Request) => readonly MirroredParameter[] = () => [];
   /** May give another error in place of a transport's refusal, where that one would tell the caller too much. */
   reviseRefusal: ((refusal: RpcError, context: RequestContext) => Promise<RpcError>) | undefined;
+  /** See `ServerState`. */
+  admitChannel: () => void = () => {};
   readonly report: (error: unknown) => void;
 
   constructor(onError?: (error: unknown) => unknown) {

@@ -73,6 +73,10 @@ export class Channel implements Transport {
     };
   }
 
+  room(): Promise<void> | undefined {
+    return this.#duplex.room();
+  }
+
   close(): Promise<void> {
     return this.#duplex.close();
   }

@@ -6,12 +6,14 @@ import type { Revision } from '../protocol/revisions.ts';
 import type { WireEvent } from '../wire/events.ts';
 import { Channel, type Duplex } from './channel.ts';
 
-/** The members beyond `Transport` are for Streamable HTTP, the only transport that differs between the eras. */
+/** `setRevision` and `sessionless` are for Streamable HTTP, the only transport that differs between the eras. */
 export interface ClientTransport extends Transport {
   /** Tells the transport which revision the next requests are in. Undefined is `initialize`, which will agree on one. */
   setRevision?(revision: Revision | undefined): void;
   /** The server gave no `Mcp-Session-Id`, so nothing shows whether it has restarted. */
   readonly sessionless?: boolean;
+  /** See `Duplex.room`. */
+  room?(): Promise<void> | undefined;
 }
 
 export interface ClientArrival extends Arrival {
@@ -22,6 +24,8 @@ export interface ClientArrival extends Arrival {
 /** The connection that a client end belongs to. */
 export interface TransportOwner {
   readonly maxMessageBytes: number;
+  /** Present if messages are passed on to another reader. After each chunk, reading waits until that one has room. */
+  readonly forwarder?: { room(): Promise<void> | undefined } | undefined;
   /** Undefined when nobody observes, so that no event is built. It redacts what it is given. */
   readonly observe: ((event: WireEvent) => void) | undefined;
   /** The messages in a line, frame, body or event. */

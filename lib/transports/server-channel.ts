@@ -25,6 +25,9 @@ import { Hold } from './server-usage.ts';
 export interface ServerDuplex extends Duplex {
   readonly principal: Principal | undefined;
   readonly headers?: HeaderReader | undefined;
+  /** Stop and start reading, where all frames come by one stream. */
+  pause?(): unknown;
+  resume?(): unknown;
   /** Whose account its messages are charged to. */
   readonly callerId?: string | undefined;
 }
@@ -48,6 +51,7 @@ export class ChannelSession implements Session, CallerConnection {
   readonly #tally: Tally;
   /** Resolves once every batch so far has its response. */
   #batches: Promise<unknown> | undefined;
+  #inputPaused = false;
   #draining = false;
   #inputClosed = false;
 
@@ -102,6 +106,20 @@ export class ChannelSession implements Session, CallerConnection {
     await sleep(0);
     await this.#batches;
     await this.#duplex.room();
+  }
+
+  room(): Promise<void> | undefined {
+    return this.#duplex.room();
+  }
+
+  pauseInput(until: Promise<void>): void {
+    if (this.#inputPaused) return;
+    this.#inputPaused = true;
+    this.#duplex.pause?.();
+    void until.then(() => {
+      this.#inputPaused = false;
+      this.#duplex.resume?.();
+    });
   }
 
   /** Refuses new requests and ends the listens. Calls under way go on. */

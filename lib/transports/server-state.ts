@@ -30,6 +30,8 @@ export interface ServerState {
   scopesFor(request: Request): readonly string[];
   /** The arguments of a request that must be repeated in headers. */
   mirroredBy(request: Request): readonly MirroredParameter[];
+  /** Throws a refusal if the service has no room for another WebSocket or HTTP+SSE stream. */
+  admitChannel(): void;
   /** Starts to use the store, and gives the function that stops. Nothing before this starts a timer or a connection. */
   start(): () => Promise<void>;
 }

@@ -171,6 +171,10 @@ export class HttpExchange implements Receiver {
     }
   }
 
+  room(): Promise<void> | undefined {
+    return this.#client.owner.forwarder?.room();
+  }
+
   onEnd(): void {
     this.#feedEvents?.();
     this.clearTimeout();

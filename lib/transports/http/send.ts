@@ -23,6 +23,8 @@ export interface Receiver {
   onHead(head: Head): void;
   /** Part of the body, decompressed. */
   onData(chunk: Uint8Array): void;
+  /** Asked after each part. While it gives a promise, no more is read. */
+  room?(): Promise<void> | undefined;
   onEnd(): void;
   /** The error's message says in plain words what failed. */
   onError(error: Error, outcome: Outcome): void;

@@ -84,6 +84,7 @@ export class SseEnd {
       close: async () => reply.abort(),
     };
     try {
+      this.#server.admitChannel();
       this.#connections.makeRoomForStream(reply);
       await this.#connections.serveChannel(reply, duplex);
     } finally {

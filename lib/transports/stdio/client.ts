@@ -25,7 +25,8 @@ const ID_WAIT_MS = 500;
 
 export async function stdioClient(command: Command, owner: TransportOwner): Promise<ClientTransport> {
   const startProcess = await processStarter();
-  return clientChannel(new ProcessDuplex(() => startProcess(command), owner), owner);
+  const watched = owner.forwarder !== undefined;
+  return clientChannel(new ProcessDuplex(() => startProcess({ ...command, watched }), owner), owner);
 }
 
 class ProcessDuplex implements Duplex {
@@ -96,10 +97,16 @@ class ProcessDuplex implements Duplex {
       },
       onSkipped: (end) => awaitingId && reportTooLarge(awaitingId.start, end),
     });
-    this.#server.stdout.on('end', () => lines.end());
-    this.#server.stdout.on('data', (chunk: Buffer) => {
+    const { stdin, stdout } = this.#server;
+    stdout.on('end', () => lines.end());
+    stdout.on('data', (chunk: Buffer) => {
       lines.feed(chunk);
       if (lines.unfinishedBytes > owner.maxMessageBytes + MAX_SKIPPED_BYTES) fail(tooLarge(owner));
+      // What a process leaves in the pipe when it ends is read at once, or it would be lost.
+      const room = stdin.writable ? owner.forwarder?.room() : undefined;
+      if (!room) return;
+      stdout.pause();
+      void room.then(() => stdout.resume());
     });
   }
 

@@ -18,6 +18,8 @@ export interface Command {
   /** Merged over the safe base. An undefined value removes a variable. */
   env?: Record<string, string | undefined> | undefined;
   cwd?: string | undefined;
+  /** End it even if this process is killed and can run no more code. It costs a small second process. */
+  watched?: boolean | undefined;
 }
 
 export interface Exit {
@@ -85,6 +87,7 @@ function startProcess(command: Command, { execa, execaSync }: Execa): ServerProc
   const signalGroup = (signal: NodeJS.Signals | 0): boolean => killGroup(pid, signal, execaSync);
   // A detached group gets no Ctrl-C from the terminal, and a host that is exiting cannot wait for a graceful end.
   const removeExitHook = onExit(() => void signalGroup('SIGKILL'));
+  const dismissWatchdog = command.watched && !WINDOWS ? startWatchdog(pid, execa) : undefined;
   const exit = new Promise<Exit>((resolve) => child.once('exit', (code, signal) => resolve({ code, signal })));
   const exited = exit.then((status) => waitAtMost(TRAILING_OUTPUT_MS, child).then(() => status));
 
@@ -96,10 +99,29 @@ function startProcess(command: Command, { execa, execaSync }: Execa): ServerProc
     signalGroup('SIGKILL');
     await waitAtMost(GRACE_MS, exited);
     removeExitHook();
+    await dismissWatchdog?.();
     for (const pipe of [stdin, stdout, stderr]) pipe.destroy();
   };
   let stopping: Promise<void> | undefined;
   return { stdin, stdout, stderr, exited, stop: () => (stopping ??= shutDown()) };
+}
+
+/**
+ * A server should exit when its stdin closes, but many that have a timer or a socket do not. This shell reads a pipe
+ * from us. If the pipe closes with no line, we are dead, and it ends the server's group. Gives the function that sends the line.
+ */
+function startWatchdog(pid: number, execa: Execa['execa']): () => Promise<unknown> {
+  const script = 'read -r _ || { kill -s TERM -- "-$0"; sleep 1; kill -s KILL -- "-$0"; }';
+  const watchdog = execa('/bin/sh', ['-c', script, String(pid)], {
+    stdio: ['pipe', 'ignore', 'ignore'],
+    detached: true,
+    reject: false,
+  });
+  watchdog.stdin.on('error', () => {});
+  return () => {
+    watchdog.stdin.end('\n');
+    return waitAtMost(GRACE_MS, watchdog);
+  };
 }
 
 /** Says whether any process was there to take the signal. Signal 0 only asks. */

@@ -70,6 +70,8 @@ export async function serveStandardStreams(server: ServerState, principal: Princ
       backlog.afterWrite(unsent);
     },
     room: () => (open ? outbox.room() : undefined),
+    pause: () => stdin.pause(),
+    resume: () => stdin.resume(),
     close: async () => end(),
   });
   await session.run();

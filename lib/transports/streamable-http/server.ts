@@ -105,11 +105,23 @@ export class StreamableHttpEnd {
   async #postModern(reply: Reply, message: Message, admit: Admit): Promise<void> {
     if (isResponse(message)) throw new HttpError(400, 'Under this protocol version a client sends no responses.');
     if (!isRequest(message)) return reply.send(202);
-    const refusal = headerFault(reply.port, message, this.#server.mirroredBy(message));
+    let refusal = headerFault(reply.port, message, this.#server.mirroredBy(message));
+    const requireMirrored = (parameters: readonly MirroredParameter[]): void => {
+      if (parameters.length > 0) refusal = headerFault(reply.port, message, parameters);
+      if (refusal) throw refusal;
+    };
     if (!refusal) admit([message]);
     const post = new StatelessPost(reply, this.#server);
     const listens = message.method === 'subscriptions/listen' && !refusal ? new Set<() => void>() : undefined;
-    const caller = { route: post, principal: reply.principal, headers: reply, connection: reply, listens, refusal };
+    const caller = {
+      route: post,
+      principal: reply.principal,
+      headers: reply,
+      connection: reply,
+      listens,
+      refusal,
+      requireMirrored,
+    };
     const incoming = (post.incoming = new CancelledByClosing(caller, reply));
 
     const response = await (listens

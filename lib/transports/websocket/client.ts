@@ -52,8 +52,17 @@ class SocketDuplex implements Duplex {
     };
     return new Promise((_resolve, fail) => {
       const onEnd = (end: SocketEnd): void => fail(this.#errorFor(end));
-      const { maxMessageBytes } = owner;
-      const socket = createSocket({ subprotocol: SUBPROTOCOL, tls, maxMessageBytes, heartbeatMs, onMessage, onEnd });
+      const { maxMessageBytes, forwarder } = owner;
+      const room = forwarder && (() => forwarder.room());
+      const socket = createSocket({
+        subprotocol: SUBPROTOCOL,
+        tls,
+        maxMessageBytes,
+        heartbeatMs,
+        onMessage,
+        onEnd,
+        room,
+      });
       this.#socket = socket;
       this.#opening = new Promise((onOpen) => void this.#open(socket).then(onOpen, fail));
     });

@@ -95,6 +95,8 @@ export async function serveWebSocket(
       backlog.afterWrite(unsent);
     },
     room: () => socket.room(),
+    pause: () => webSocket.pause(),
+    resume: () => webSocket.resume(),
     close() {
       webSocket.close(GOING_AWAY, 'The server is shutting down.');
       return closed;

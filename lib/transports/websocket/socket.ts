@@ -20,6 +20,8 @@ export interface SocketOptions {
   /** How often to ping, where the platform can, and how long the server may then stay silent. */
   heartbeatMs: number;
   onMessage(text: string): void;
+  /** Asked after each message. While it gives a promise no more is read, where the platform can wait. */
+  room?: (() => Promise<void> | undefined) | undefined;
   /** The socket was open, and has ended. Only the first call counts. */
   onEnd(end: SocketEnd): void;
 }
