@@ -1,11 +1,11 @@
 /** `mcpwire mailbox`: serves the agent mailbox, and adds, revokes and lists its agents, with or without a server. */
-import { once } from 'node:events';
-import type { AgentTokens } from '../../auth/index.ts';
 import { messageOf } from '../../jsonrpc/errors.ts';
 import { DEFAULT_LIMITS, type MailboxLimits } from '../../mailbox/limits.ts';
 import type { Storage } from '../../mailbox/storage.ts';
 import { MCPWIRE } from '../../version.ts';
-import { CommandError, defineCommand, EXIT, UsageError, type Invocation } from '../command.ts';
+import { agentAction } from '../agent-actions.ts';
+import { defineCommand, EXIT, UsageError, type Invocation } from '../command.ts';
+import { readAddress, serveUntilInterrupted, warner } from '../serving.ts';
 
 const DEFAULT_PORT = 8725;
 
@@ -26,13 +26,6 @@ const FLAGS = {
 } as const;
 
 type Call = Invocation<typeof FLAGS>;
-type Action = (agents: AgentTokens, name: string, call: Call) => Promise<void>;
-
-const ACTIONS = new Map<string, Action>([
-  ['add', add],
-  ['revoke', revoke],
-  ['list', list],
-]);
 
 export const command = defineCommand({
   summary: 'Serve a mailbox through which agents message each other',
@@ -67,53 +60,21 @@ async function openStorage({ flags: { data, redis } }: Call): Promise<Storage> {
   return folderStorage(data ?? defaultFolder());
 }
 
-function serving({ flags, terminal, signal }: Call): (storage: Storage) => Promise<void> {
-  const { host, 'allowed-host': allowedHosts } = flags;
-  const port = parsePort(flags.port);
+function serving(call: Call): (storage: Storage) => Promise<void> {
+  const { flags, terminal } = call;
+  const address = readAddress(call, flags.port ?? String(DEFAULT_PORT));
   const limits = readLimits(flags);
   const maxSessions = parseLimit(flags, 'max-sessions');
   const maxSessionsPerPrincipal = parseLimit(flags, 'max-sessions-per-principal');
-  if (host === '') throw new UsageError('The value of --host is empty.');
-
-  // A full disk or a lost Redis fails every request in the same words.
-  let last = { text: '', at: 0 };
-  function onWarning(text: string): void {
-    if (text === last.text && Date.now() - last.at < 60_000) return;
-    last = { text, at: Date.now() };
-    terminal.warn(text);
-  }
+  const onWarning = warner(terminal);
   const onError = (error: unknown): void => onWarning(messageOf(error));
 
   return async (storage) => {
     const { serveMailbox } = await import('../../mailbox/serve.ts');
-    const options = {
-      port,
-      host,
-      allowedHosts,
-      limits,
-      maxSessions,
-      maxSessionsPerPrincipal,
-      version: MCPWIRE.version,
-      onWarning,
-      onError,
-    };
-    const mailbox = await serveMailbox(storage, options).catch((error: NodeJS.ErrnoException) => {
-      if (error.code !== 'EADDRINUSE') throw error;
-      throw new CommandError(EXIT.failed, `Port ${port} is in use. Choose another with --port.`);
-    });
-    if ((host === '0.0.0.0' || host === '::') && allowedHosts.length === 0) {
-      terminal.warn('Agents on other machines are refused until --allowed-host gives the name by which they call.');
-    }
-    if (flags.json) terminal.out.json({ url: mailbox.url }, 0);
-    else terminal.out.text(mailbox.url);
-    if (!signal.aborted) await once(signal, 'abort');
-    await mailbox.close();
+    const { version } = MCPWIRE;
+    const options = { ...address, limits, maxSessions, maxSessionsPerPrincipal, version, onWarning, onError };
+    await serveUntilInterrupted(call, address, serveMailbox(storage, options));
   };
-}
-
-function parsePort(text = String(DEFAULT_PORT)): number {
-  if (/^\d+$/.test(text) && Number(text) <= 65_535) return Number(text);
-  throw new UsageError('--port takes a number from 0 to 65535.');
 }
 
 function readLimits(flags: Call['flags']): MailboxLimits {
@@ -134,38 +95,7 @@ function parseLimit(flags: Call['flags'], flag: Extract<keyof typeof FLAGS, `max
 }
 
 function managing(call: Call): (storage: Storage) => Promise<void> {
-  const [word = '', name] = call.operands;
-  const action = ACTIONS.get(word);
-  if (!action) throw new UsageError('After mailbox comes add NAME, revoke NAME, list, or nothing, to serve.');
-  if (action === list && name !== undefined) throw new UsageError('list takes no name.');
-  if (action !== list && name === undefined) throw new UsageError(`A name is missing: mcpwire mailbox ${word} NAME`);
-
-  return async (storage) => {
-    const { agentTokens } = await import('../../auth/verifiers/agent-tokens.ts');
-    const agents = agentTokens({ store: storage.agents });
-    await action(agents, name ?? '', call).finally(() => agents.close());
-  };
-}
-
-async function add(agents: AgentTokens, name: string, { flags, terminal }: Call): Promise<void> {
-  const token = await agents.issue(name);
-  if (flags.json) terminal.out.json({ name, token });
-  else terminal.out.line(token);
-  if (terminal.out.isTerminal) terminal.err.text(`Give ${name} this bearer token. It cannot be shown again.`, 'dim');
-}
-
-async function revoke(agents: AgentTokens, name: string, { flags, terminal }: Call): Promise<void> {
-  // The name is not repeated, since a token is easily given in its place.
-  if (!(await agents.revoke(name))) {
-    throw new CommandError(EXIT.failed, 'There is no agent of that name. See: mcpwire mailbox list');
-  }
-  if (flags.json) terminal.out.json({ name, revoked: true });
-  else terminal.out.text(`Revoked ${name}.`);
-}
-
-async function list(agents: AgentTokens, _: string, { flags, terminal }: Call): Promise<void> {
-  const names = await agents.list();
-  if (flags.json) terminal.out.json(names.map((name) => ({ name })));
-  else if (names.length > 0) terminal.out.text(names.join('\n'));
-  else terminal.err.text('There are no agents. Make one with: mcpwire mailbox add NAME');
+  const act = agentAction(call, (action) => `mcpwire mailbox ${action}`);
+  if (!act) throw new UsageError('After mailbox comes add NAME, revoke NAME, list, or nothing, to serve.');
+  return (storage) => act(storage.agents);
 }
