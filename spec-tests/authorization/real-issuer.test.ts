@@ -1,7 +1,5 @@
-import { spawn } from 'node:child_process';
-import { existsSync, readFileSync, writeFileSync } from 'node:fs';
-import { delimiter, join } from 'node:path';
-import { createInterface } from 'node:readline';
+import { readFileSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { createRemoteJWKSet, jwtVerify } from 'jose';
 import { connect } from 'mcpwire';
 import { clientCredentials, jwtVerifier, logout, memoryTokenStore, oauth } from 'mcpwire/auth';
@@ -9,27 +7,9 @@ import t from 'tap';
 import { startDpopGuarded } from '../../fixtures/authorization/dpop.js';
 import { startGuarded } from '../../fixtures/authorization/guarded.js';
 import { serve } from '../../fixtures/authorization/issuer.js';
+import { chromium, peer, withBrowser } from '../../fixtures/authorization/peer.js';
 import { run, start } from '../../fixtures/cli/run.js';
 
-/** A peer in a process of its own, spoken to in lines. */
-function peer(t, file, ...args) {
-  const child = spawn(process.execPath, [`fixtures/peers/${file}`, ...args]);
-  const lines = createInterface(child.stdout)[Symbol.asyncIterator]();
-  let stderr = '';
-  child.stderr.on('data', (text) => (stderr += text));
-  t.teardown(() => (child.stdin.end(), child.kill()));
-  async function read() {
-    const { value, done } = await lines.next();
-    if (done) throw new Error(`${file} ended: ${stderr}`);
-    return value.startsWith('oidc-provider ') ? read() : value;
-  }
-  return { read, ask: (line) => (child.stdin.write(`${line}\n`), read()) };
-}
-
-const chromium = process.env.PATH.split(delimiter)
-  .map((folder) => join(folder, 'chromium'))
-  .find(existsSync);
-const withBrowser = { skip: !chromium && 'needs chromium on PATH' };
 const browser = chromium && peer(t, 'consent-browser.js', chromium);
 const press = async (button, url) => JSON.parse(await browser.ask(`${button} ${url}`));
 
