@@ -11,6 +11,13 @@ import { createServer, listen } from 'mcpwire/server';
 const VERIFICATIONS = 300_000;
 const REVOCATIONS = 20;
 
+async function microsecondsEach(count, work) {
+  const before = process.cpuUsage();
+  for (let index = 0; index < count; index++) await work(index);
+  const { user, system } = process.cpuUsage(before);
+  return Number(((user + system) / count).toFixed(1));
+}
+
 async function measure(count) {
   const folder = await mkdtemp(join(tmpdir(), 'mcpwire-agents-'));
   // The two share nothing but the folder, as two processes would.
@@ -20,11 +27,10 @@ async function measure(count) {
     const names = Array.from({ length: 100 }, (_, index) => `agent-${tokens.length + index}`);
     tokens.push(...(await Promise.all(names.map((name) => operator.issue(name)))));
   }
-  for (const token of tokens) await verifier.verify(token);
-
-  const before = process.cpuUsage();
-  for (let done = 0; done < VERIFICATIONS; done++) await verifier.verify(tokens[done % count]);
-  const { user, system } = process.cpuUsage(before);
+  // An agent that has been quiet for a second costs a read of the store, as each does here.
+  const quiet = await microsecondsEach(count, (index) => verifier.verify(tokens[index]));
+  const busy = await microsecondsEach(VERIFICATIONS, (index) => verifier.verify(tokens[index % 100]));
+  const idle = await microsecondsEach(3, () => sleep(1000));
 
   let begun;
   const server = createServer({ name: 'bench', version: '1.0.0' });
@@ -47,7 +53,9 @@ async function measure(count) {
   await rm(folder, { recursive: true });
   return {
     agents: count,
-    'CPU µs per verification': Number(((user + system) / VERIFICATIONS).toFixed(1)),
+    'CPU µs, busy agent': busy,
+    'CPU µs, quiet agent': quiet,
+    'CPU % when idle': Number((idle / 10_000).toFixed(1)),
     'slowest revocation, ms': Math.round(Math.max(...delays)),
   };
 }
