@@ -179,7 +179,7 @@ class OAuthAuthorizer implements Authorizer {
         return Date.now() < renewalTime(this.#use(saved, 'store').tokens) ? saved : (await this.#renew(saved)).login;
       });
     } catch (error) {
-      // With the issuer or the store down, the old token may still work. If not, `renew` meets the failure again.
+      // With the issuer or the store down, the old token may still work. If not, `renew` reports the failure.
       if (error instanceof McpwireError && error.code === 'UNAUTHORIZED') throw error;
     } finally {
       if (this.#renewAt <= Date.now()) this.#renewAt = Infinity;
