@@ -23,6 +23,10 @@ export class Call {
   meta: JsonObject | undefined;
   /** Set once the call has asked for progress. */
   progressToken: number | undefined;
+  /** The last that the caller was told. */
+  lastProgress: Progress | undefined;
+  /** The extensions that its modern requests declare, beside the client's own. */
+  extensions: Record<string, object> | undefined;
   /** The server may have acted on an earlier request, so whatever goes wrong now, the outcome is unknown. */
   mayHaveRun = false;
   /** Why the call was given up, once it has been. */
@@ -54,10 +58,16 @@ export class Call {
     return Object.assign({}, params, { _meta: { ...given, progressToken: this.progressToken } });
   }
 
-  /** Restarts `timeoutMs`, up to `maxTotalMs`, and tells the caller. Returns what the caller's callback returns. */
+  /** Restarts the timeout and tells the caller. Returns what the caller's callback returns. */
   onProgress(progress: Progress): unknown {
-    this.deadline.limitMs = Math.min(this.deadline.elapsedMs + this.#timeoutMs, this.#maxTotalMs);
+    this.restartTimeout();
+    this.lastProgress = progress;
     return this.options.onProgress?.(progress);
+  }
+
+  /** Gives it `timeoutMs` more, up to `maxTotalMs`. */
+  restartTimeout(): void {
+    this.deadline.limitMs = Math.min(this.deadline.elapsedMs + this.#timeoutMs, this.#maxTotalMs);
   }
 
   /** Waits for something other than a response. `work` gets a signal that aborts if the call stops first. */

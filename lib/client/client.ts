@@ -5,6 +5,7 @@ import type { JsonObject } from '../jsonrpc/messages.ts';
 import type { ProtocolVersion } from '../protocol/revisions.ts';
 import { LOG_LEVELS } from '../protocol/types.ts';
 import type * as mcp from '../protocol/types.ts';
+import { Tasks, type Task } from '../tasks/client.ts';
 import type { Call } from './call.ts';
 import type { TransportName } from './detect.ts';
 import type { Era } from './era.ts';
@@ -26,6 +27,7 @@ export class Client {
   readonly #events: Events;
   readonly #questions: Questions;
   readonly #toolWatch: ToolWatch;
+  readonly #tasks: Tasks;
 
   /** @internal Only `connect` makes a client. */
   constructor(supervisor: Supervisor, events: Events, questions: Questions, attempts: readonly string[]) {
@@ -36,6 +38,14 @@ export class Client {
     this.#questions = questions;
     this.#toolWatch = new ToolWatch(events, () => this.#list('tools/list', undefined, 'background'));
     supervisor.watchers.add(this.#toolWatch);
+    this.#tasks = new Tasks({
+      supervisor,
+      questions,
+      events,
+      listTools: (options) => this.#list('tools/list', options, 'background'),
+      toolResult: (result, name) => this.#toolResult(result, name),
+      carry: (call, method, params, isFinal) => this.#carry(call, method, params, isFinal),
+    });
   }
 
   get state(): ClientState {
@@ -62,17 +72,24 @@ export class Client {
   async listTools(options?: RequestOptions): Promise<mcp.Tool[]> {
     const tools = await this.#list<mcp.Tool>('tools/list', options);
     this.#toolWatch.onListed(tools);
+    this.#tasks.onListed(tools);
     return tools;
   }
 
   /** A tool that fails returns a result with `isError`; only a failure of the protocol or the connection is thrown. */
   async callTool(name: string, args: Record<string, unknown> = {}, options?: CallOptions): Promise<mcp.CallToolResult> {
-    const result = await this.#request('tools/call', { name, arguments: args }, options);
-    if (wasRounded(result)) {
-      const cause = 'has an integer that a JavaScript number cannot hold, so it was rounded.';
-      this.#events.warn('NUMBER_ROUNDED', `The result of tools/call ${name} ${cause}`);
-    }
-    return toolResult(result);
+    const work = (call: Call): Promise<JsonObject> => this.#tasks.callTool(call, { name, arguments: args });
+    return this.#toolResult(await this.#supervisor.call(`tools/call ${name}`, options, work), name);
+  }
+
+  /** Calls a tool, and resolves as soon as the server has made a task of it. `callTool` waits for the task's result. */
+  startTask(name: string, args: Record<string, unknown> = {}, options?: CallOptions): Promise<Task> {
+    return this.#tasks.start(name, args, options);
+  }
+
+  /** A task that was started before, by any client of the same principal. */
+  task(id: string): Task {
+    return this.#tasks.handle(id);
   }
 
   listResources(options?: RequestOptions): Promise<mcp.Resource[]> {
@@ -180,6 +197,14 @@ export class Client {
     return this.close();
   }
 
+  #toolResult(result: JsonObject, name: string): mcp.CallToolResult {
+    if (wasRounded(result)) {
+      const cause = 'has an integer that a JavaScript number cannot hold, so it was rounded.';
+      this.#events.warn('NUMBER_ROUNDED', `The result of tools/call ${name} ${cause}`);
+    }
+    return toolResult(result);
+  }
+
   #changeListeners(name: EventName, change: () => void): this {
     const events = this.#events;
     const had = events.has(name);
@@ -200,20 +225,28 @@ export class Client {
     options: CallOptions | undefined,
     background?: 'background',
   ): Promise<JsonObject> {
-    const supervisor = this.#supervisor;
     const name = method === 'tools/call' ? `${method} ${String(params?.name)}` : method;
-    return supervisor.call(name, options, async (call) => {
-      let result: JsonObject;
-      try {
-        result = await supervisor.request(call, method, params);
-      } catch (error) {
-        if (error instanceof RpcError && !background) supervisor.resetAttempts();
-        throw error;
-      }
-      if (!background) supervisor.resetAttempts();
-      if (isComplete(result) || supervisor.era.revision.era === 'legacy') return result;
-      return this.#questions.complete(call, result, (retry) => supervisor.request(call, method, params, retry));
-    });
+    return this.#supervisor.call(name, options, (call) => this.#carry(call, method, params, isComplete, background));
+  }
+
+  async #carry(
+    call: Call,
+    method: string,
+    params: JsonObject | undefined,
+    isFinal: (result: JsonObject) => boolean,
+    background?: 'background',
+  ): Promise<JsonObject> {
+    const supervisor = this.#supervisor;
+    let result: JsonObject;
+    try {
+      result = await supervisor.request(call, method, params);
+    } catch (error) {
+      if (error instanceof RpcError && !background) supervisor.resetAttempts();
+      throw error;
+    }
+    if (!background) supervisor.resetAttempts();
+    if (isFinal(result) || supervisor.era.revision.era === 'legacy') return result;
+    return this.#questions.complete(call, result, (retry) => supervisor.request(call, method, params, retry), isFinal);
   }
 
   /** Does something that is harmless to repeat, on whichever connection is current. */

@@ -30,8 +30,8 @@ export interface Era {
   survived(): Promise<boolean>;
 }
 
-/** What a client can hear of: the URI of a resource, or the changes to a list. */
-export type Topic = string | ListTopic;
+/** What a client can hear of: the URI of a resource, the changes to a list, or what an extension adds to a listen. */
+export type Topic = string | ListTopic | { readonly filter: JsonObject };
 
 export interface ListTopic {
   readonly list: 'tools' | 'prompts' | 'resources';

@@ -84,6 +84,7 @@ export class Listens {
     const uris: string[] = [];
     for (const topic of topics) {
       if (typeof topic === 'string') uris.push(topic);
+      else if ('filter' in topic) Object.assign(filter, topic.filter);
       else if (this.#capabilities[topic.list]) filter[`${topic.list}ListChanged`] = true;
     }
     return uris.length > 0 ? { ...filter, resourceSubscriptions: uris } : filter;

@@ -43,7 +43,9 @@ export class ModernRequests {
     const _meta = {
       [META.protocolVersion]: this.revision.version,
       [META.clientInfo]: this.connection.settings.clientInfo,
-      [META.clientCapabilities]: capabilities,
+      [META.clientCapabilities]: call.extensions
+        ? { ...capabilities, extensions: { ...call.extensions, ...capabilities.extensions } }
+        : capabilities,
       [META.logLevel]: logLevel,
       ...metaOf(params),
     };

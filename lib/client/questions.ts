@@ -38,6 +38,8 @@ type Callbacks = Pick<ConnectOptions, 'onElicit' | 'onSample' | 'roots' | 'capab
 
 export class Questions implements Answerer {
   capabilities: ClientCapabilities;
+  /** Finds the calls that a question belongs to, if its params say. */
+  callsFor: ((params: JsonObject) => RelatedCalls | undefined) | undefined;
   readonly #callbacks: Callbacks;
   #roots: Callbacks['roots'];
 
@@ -66,7 +68,7 @@ export class Questions implements Answerer {
     signal: AbortSignal,
     related: RelatedCalls,
   ): Promise<JsonObject> {
-    const { calls, certain } = related;
+    const { calls, certain } = this.callsFor?.(params) ?? related;
     const question = new AbortController();
     let open = calls.length;
     const onCallEnd = (): void => {
@@ -86,12 +88,17 @@ export class Questions implements Answerer {
    * Carries a modern request from its first result to its final one. Each retry is a new request, with the answers and
    * with the server's state untouched. `send` with no retry sends the first request again.
    */
-  async complete(call: Call, first: JsonObject, send: (retry?: Retry) => Promise<JsonObject>): Promise<JsonObject> {
+  async complete(
+    call: Call,
+    first: JsonObject,
+    send: (retry?: Retry) => Promise<JsonObject>,
+    isFinal = isComplete,
+  ): Promise<JsonObject> {
     let result = first;
     let rounds = 1;
     let polls = 0;
     let mayStartOver = true;
-    while (!isComplete(result)) {
+    while (!isFinal(result)) {
       call.mayHaveRun = true;
       const { inputRequests, requestState } = readInputRequired(result);
       let inputResponses: JsonObject | undefined;

@@ -41,6 +41,8 @@ export class Catalog implements OpenServer {
   /** They follow from what has been registered. */
   readonly capabilities: ServerCapabilities = {};
   readonly visible: ServerOptions['visible'];
+  /** A kind of tool that the core does not know is added by wrapping this. */
+  makeTool = (...registered: ConstructorParameters<typeof Tool>): Tool => new Tool(...registered);
   readonly #service: Service;
   readonly #onDeclared: (capability: string) => void;
 
@@ -67,7 +69,7 @@ export class Catalog implements OpenServer {
   }
 
   tool(name: string, definition: ToolDefinition, handler: Handler<never, ToolReturn>): Registration {
-    return this.tools.add(name, handler, () => new Tool(name, definition, handler));
+    return this.tools.add(name, handler, () => this.makeTool(name, definition, handler));
   }
 
   prompt(name: string, definition: PromptDefinition, handler: Handler<never, PromptReturn>): Registration {

@@ -119,6 +119,17 @@ export interface ToolDefinition<S extends Schema = Schema> extends Definition {
   inputSchema?: S;
   outputSchema?: Schema;
   annotations?: ToolAnnotations;
+  /** Runs the handler as a task. For a client that has no tasks, `optional` runs it plainly and `required` refuses. */
+  task?: 'optional' | 'required';
+  /**
+   * Asks the questions that should come before the task is made. It returns `input.required()` until it has its answers,
+   * which the handler can then read under the same keys. To refuse the call, it throws.
+   */
+  beforeTask?(
+    this: void,
+    args: ArgumentsOf<S>,
+    context: ServerContext,
+  ): InputRequired | void | Promise<InputRequired | void>;
 }
 
 export interface PromptDefinition<S extends Schema = Schema> extends Definition {

@@ -127,7 +127,7 @@ type Answers = [key: string, answer: JsonObject][];
 /** Sends questions on the request's own route, all at once, and gives their answers under the same keys. */
 export async function askClient(
   questions: ReadonlyMap<string, Question>,
-  { caller: { session, route }, signal, server }: RequestContext,
+  { caller: { session, route }, signal, server }: Pick<RequestContext, 'caller' | 'signal' | 'server'>,
 ): Promise<Answers> {
   if (!session) throw new RpcError(INVALID_REQUEST, STATELESS);
   signal.throwIfAborted();

@@ -114,10 +114,10 @@ export function positionIn(cursor: unknown, list: string): number | undefined {
 }
 
 /** With no principal there are no scopes, so what needs one is closed to a server that checks no tokens. */
-export function hasScopes({ scopes }: Entry, principal: Principal | undefined): boolean {
+export function hasScopes({ scopes }: Pick<Entry, 'scopes'>, principal: Principal | undefined): boolean {
   return scopes.every((scope) => principal?.scopes.includes(scope));
 }
 
-export function requireScopes(entry: Entry, principal: Principal | undefined): void {
+export function requireScopes(entry: Pick<Entry, 'scopes'>, principal: Principal | undefined): void {
   if (!hasScopes(entry, principal)) throw insufficientScope(entry.scopes);
 }

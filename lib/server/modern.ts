@@ -6,7 +6,7 @@
  */
 import type { JsonObject, Notification } from '../jsonrpc/messages.ts';
 import type { Topic } from '../protocol/caller.ts';
-import { META } from '../protocol/meta.ts';
+import { META, metaOf } from '../protocol/meta.ts';
 import { METHODS } from '../protocol/methods.ts';
 import { invalidParam, objectParam, optionalObjectParam, stringParam } from '../protocol/params.ts';
 import { storeFailed } from '../protocol/refusals.ts';
@@ -25,14 +25,7 @@ export function modernMethods(catalog: Catalog): Record<string, MethodHandler> {
       const { capabilities, instructions } = catalog;
       return { supportedVersions: VERSIONS, capabilities, instructions, ...caching(catalog, context) };
     },
-    async 'subscriptions/listen'(params, context) {
-      const { honoured, topics } = await readFilter(
-        catalog,
-        objectParam(params.notifications, 'notifications'),
-        context,
-      );
-      return listen(honoured, topics, context);
-    },
+    'subscriptions/listen': (params, context) => serveListen(catalog, params, context),
   };
 }
 
@@ -124,12 +117,21 @@ async function readFilter(
   return { honoured, topics: [...lists.map(listTopic), ...watched.flat()] };
 }
 
-/** It lasts until the client cancels it. If the server ends it, it has a result. */
-async function listen(honoured: JsonObject, topics: readonly Topic[], context: RequestContext): Promise<JsonObject> {
+/** Sends a notification on a listen. Resolves when there is room for more. */
+export type Send = (notification: Omit<Notification, 'jsonrpc'>) => Promise<void>;
+
+/** It lasts until the client cancels it. If the server ends it, it has a result. An extension may add to it. */
+export async function serveListen(
+  catalog: Catalog,
+  params: JsonObject,
+  context: RequestContext,
+  extension?: { honoured: JsonObject; onAcknowledged(send: Send): void },
+): Promise<JsonObject> {
+  const { honoured, topics } = await readFilter(catalog, objectParam(params.notifications, 'notifications'), context);
   const { caller, signal, server } = context;
   const _meta = { [META.subscriptionId]: context.request.id };
-  const send = ({ method, params }: Omit<Notification, 'jsonrpc'>): void =>
-    void context.notify(method, { ...params, _meta });
+  const send: Send = ({ method, params }) =>
+    context.notify(method, { ...params, _meta: { ...metaOf(params), ..._meta } });
 
   let end = (): void => {};
   const ended = new Promise<void>((resolve) => (end = resolve));
@@ -139,12 +141,14 @@ async function listen(honoured: JsonObject, topics: readonly Topic[], context: R
   // Subscribing comes before the acknowledgment, so that no change after it is missed. None may be sent before it.
   let acknowledged = false;
   const subscriptions = await Promise.allSettled(
-    topics.map(({ name, notification }) => server.store.subscribe(name, () => acknowledged && send(notification))),
+    topics.map(({ name, notification }) => server.store.subscribe(name, () => acknowledged && void send(notification))),
   );
   try {
     if (subscriptions.some(({ status }) => status === 'rejected')) storeFailed();
-    send({ method: 'notifications/subscriptions/acknowledged', params: { notifications: honoured } });
+    const notifications = { ...honoured, ...extension?.honoured };
+    void send({ method: 'notifications/subscriptions/acknowledged', params: { notifications } });
     acknowledged = true;
+    extension?.onAcknowledged(send);
     await ended;
     return { _meta };
   } finally {

@@ -5,6 +5,7 @@
 import type { RpcError } from '../jsonrpc/errors.ts';
 import { METHODS } from '../protocol/methods.ts';
 import { HeaderMismatch } from '../protocol/refusals.ts';
+import { serveTasks } from '../tasks/server.ts';
 import { Catalog } from './catalog.ts';
 import type { RequestContext } from './context.ts';
 import type { ServerOptions } from './definitions.ts';
@@ -40,6 +41,7 @@ export function createServer(options: ServerOptions): OpenServer {
     (method === 'tools/call' && catalog.tools.get(params?.name)?.mirrored) || [];
   if (catalog.visible) service.reviseRefusal = (refusal, context) => hidingTools(catalog, refusal, context);
   service.onStart.push(({ store }) => catalog.publisher.attach(store));
+  serveTasks(catalog, service);
   return servable(catalog, service);
 }
 

@@ -22,10 +22,19 @@ t.test('the official suite passes every server scenario of 2025-11-25', (t) =>
   passes(t, '2025-11-25', 30, ['server-session-lifecycle', 'server-sse-polling', 'json-schema-2020-12']),
 );
 
-t.test('the official suite passes every server scenario of 2026-07-28, but for the tasks extension', (t) =>
+t.test('the official suite passes every server scenario of 2026-07-28, and those of the tasks extension', (t) =>
   passes(t, '2026-07-28', 37, [
     'http-header-validation',
     'http-custom-header-server-validation',
     'json-schema-2020-12',
+    'tasks-lifecycle',
+    'tasks-capability-negotiation',
+    'tasks-wire-fields',
+    'tasks-request-state-removal',
+    'tasks-mrtr-input',
+    'tasks-request-headers',
+    'tasks-dispatch-and-envelope',
+    'tasks-required-task-error',
+    'tasks-mrtr-composition',
   ]),
 );

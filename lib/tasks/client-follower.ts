@@ -1,0 +1,276 @@
+/**
+ * Follows one task to its result, within one `Call`: its deadline, its signal, its progress and its questions.
+ *
+ *   wait for a notification, or for the server's interval and then `tasks/get`
+ *     working          tell `onProgress` of what is new, which restarts `timeoutMs`
+ *     input_required   answer with `tasks/update`; at 2025-11-25, open `tasks/result`, on which the questions come
+ *     anything else    the result, which at 2025-11-25 takes a `tasks/result`
+ *
+ * Every request here is harmless to repeat, so whatever may pass is tried again until the deadline.
+ */
+import type { Call } from '../client/call.ts';
+import type { Events } from '../client/events.ts';
+import type { RequestOptions } from '../client/options.ts';
+import type { Questions } from '../client/questions.ts';
+import type { Supervisor } from '../client/supervisor.ts';
+import { INVALID_PARAMS, McpwireError, messageOf, restate, RpcError } from '../jsonrpc/errors.ts';
+import { isObject, type JsonObject, type Notification } from '../jsonrpc/messages.ts';
+import { metaOf } from '../protocol/meta.ts';
+import type { Revision } from '../protocol/revisions.ts';
+import type { CallToolResult, Progress, Tool } from '../protocol/types.ts';
+import { backoffMs, sleep } from '../transports/backoff.ts';
+import { classify } from '../transports/failures.ts';
+import { fromLegacyTask, isTerminal, resultOf, TASK_PROGRESS, type DetailedTask } from './messages.ts';
+
+/** What tasks need of the client. */
+export interface ClientParts {
+  readonly supervisor: Supervisor;
+  readonly questions: Questions;
+  readonly events: Events;
+  readonly listTools: (options: RequestOptions) => Promise<Tool[]>;
+  readonly toolResult: (result: JsonObject, name: string) => CallToolResult;
+  /** Sends a request, and answers `input_required` until the result is final. */
+  readonly carry: (
+    call: Call,
+    method: string,
+    params: JsonObject,
+    isFinal: (result: JsonObject) => boolean,
+  ) => Promise<JsonObject>;
+}
+
+const DEFAULT_POLL_MS = 1000;
+const MIN_POLL_MS = 25;
+const RETRY_DELAYS = { initialDelayMs: 100, maxDelayMs: 2000 };
+const MAX_ROUNDS = 100;
+
+export class Follower {
+  readonly id: string;
+  readonly call: Call;
+  /** The server says that it has no such task. */
+  isUnknown = false;
+  readonly #parts: ClientParts;
+  /** A server's interval must not outlast the deadline. */
+  readonly #maxPollMs: number;
+  /** The newest that is known. */
+  #task: DetailedTask | undefined;
+  /** Whether that is yet to be acted on. */
+  #isNew = false;
+  #wake: (() => void) | undefined;
+  #lastState: string | undefined;
+  #madeUp: Progress | undefined;
+  /** By key, the answers that were given; undefined once the server has one. */
+  readonly #answers = new Map<string, unknown>();
+  #rounds = 0;
+  #isAsking = false;
+  /** At 2025-11-25, the `tasks/result` that is open, and what it gave. */
+  #waiting: AbortController | undefined;
+  #outcome: (() => JsonObject) | undefined;
+
+  constructor(parts: ClientParts, call: Call, id: string, created?: DetailedTask) {
+    this.id = id;
+    this.call = call;
+    this.#parts = parts;
+    this.#maxPollMs = call.deadline.limitMs / 2;
+    const onProgress = call.onProgress.bind(call);
+    call.onProgress = (progress) => (this.#isKnown(progress) ? call.restartTimeout() : onProgress(progress));
+    // A new task does not come with its questions or its result.
+    if (created?.status === 'working') this.#take(created);
+  }
+
+  get hasEnded(): boolean {
+    return this.#task !== undefined && isTerminal(this.#task);
+  }
+
+  /** `listen` is called each time that the task is found to need more time. */
+  async run(listen: () => void): Promise<JsonObject> {
+    const { call } = this;
+    let failure: unknown;
+    try {
+      for (let failures = 0; ;) {
+        if (this.#outcome) return this.#outcome();
+        try {
+          if (!this.#isNew) this.#take(await this.#get());
+          this.#isNew = false;
+          if (this.hasEnded) this.#outcome = await this.#outcomeOf(this.#task!);
+          else listen();
+          if (this.#task!.status === 'input_required') await this.#answer(this.#task!);
+          failures = 0;
+          failure = undefined;
+        } catch (error) {
+          const { transient, resend } = classify(error);
+          if (call.stopReason || !(transient || resend)) throw error;
+          failure = error;
+          await call.sleep(backoffMs(failures++, (error as McpwireError).retryAfterMs, RETRY_DELAYS));
+          continue;
+        }
+        if (!this.#outcome && !this.#isNew) await this.#waitForChange();
+      }
+    } catch (error) {
+      if (failure === undefined || error !== call.stopReason) throw error;
+      const { message } = call.stopReason!;
+      throw restate(call.stopReason!, { message: `${message} The last poll failed: ${messageOf(failure)}` });
+    } finally {
+      this.#waiting?.abort();
+    }
+  }
+
+  onNotification({ method, params = {} }: Notification): void {
+    const { progressToken, _meta, ...progress } = params;
+    if (method === 'notifications/progress') {
+      // The supervisor has passed on what came under the call's own token. This is from the call that made the task.
+      if (progressToken !== this.call.progressToken) this.#tell(progress as unknown as Progress);
+      return;
+    }
+    if (method !== 'notifications/tasks' && method !== 'notifications/tasks/status') return;
+    const task = method === 'notifications/tasks' ? (params as DetailedTask) : fromLegacyTask(params);
+    this.#take(task);
+    // Some servers leave out of a notification what only `tasks/get` then has.
+    if (method === 'notifications/tasks' && task.status !== 'working') {
+      this.#isNew &&= Boolean(task.result ?? task.error ?? task.inputRequests);
+    }
+    this.#wake?.();
+    if (this.#isAsking && this.hasEnded) this.call.onStop?.(new McpwireError('ABORTED', 'The task has ended.'));
+  }
+
+  async #get(): Promise<DetailedTask> {
+    try {
+      const task = await getTask(this.#parts, this.call, this.id);
+      this.#parts.supervisor.resetAttempts();
+      return task;
+    } catch (error) {
+      this.isUnknown = error instanceof RpcError && error.code === INVALID_PARAMS;
+      throw error;
+    }
+  }
+
+  /** A notification may overtake the response to a poll. */
+  #take(task: DetailedTask): void {
+    const isOlder = this.hasEnded || Date.parse(task.lastUpdatedAt) < Date.parse(this.#task?.lastUpdatedAt ?? '');
+    if (isOlder && !isTerminal(task)) return;
+    this.#task = task;
+    this.#isNew = true;
+
+    const { status, statusMessage: message } = task;
+    const own = metaOf(task)?.[TASK_PROGRESS];
+    const state = JSON.stringify([status, message, own]);
+    if (state === this.#lastState) return;
+    this.#lastState = state;
+    this.call.restartTimeout();
+    const last = this.call.lastProgress;
+    if (isObject(own)) this.#tell(own as unknown as Progress);
+    else if (typeof message !== 'string' || isTerminal(task)) return;
+    // A status has no number. If the server gives none either, the messages are counted.
+    else if (last && last !== this.#madeUp) this.#tell({ ...last, message });
+    else this.#tell((this.#madeUp = { progress: (last?.progress ?? 0) + 1, message }));
+  }
+
+  #tell(progress: Progress): void {
+    this.#parts.events.guard('onProgress', () => this.call.onProgress(progress));
+  }
+
+  /** The same progress may come as a notification and in the task, in either order. */
+  #isKnown({ progress, message }: Progress): boolean {
+    const last = this.call.lastProgress;
+    if (!last || last === this.#madeUp) return false;
+    return progress < last.progress || (progress === last.progress && message === last.message);
+  }
+
+  async #waitForChange(): Promise<void> {
+    const asked = this.#task!.pollIntervalMs;
+    const ms = Math.max(Math.min(typeof asked === 'number' ? asked : DEFAULT_POLL_MS, this.#maxPollMs), MIN_POLL_MS);
+    const woken = new AbortController();
+    this.#wake = () => woken.abort();
+    await this.call.wait(() => sleep(ms, woken.signal)).finally(this.#wake);
+  }
+
+  get #isLegacy(): boolean {
+    return this.#parts.supervisor.era.revision.era === 'legacy';
+  }
+
+  async #outcomeOf(task: DetailedTask): Promise<() => JsonObject> {
+    if (task.status === 'cancelled') throw new McpwireError('ABORTED', 'The task was cancelled.');
+    if (!this.#isLegacy) return () => resultOf(task);
+    try {
+      const result = await this.#parts.supervisor.request(this.call, 'tasks/result', { taskId: this.id });
+      return () => result;
+    } catch (error) {
+      if (task.status === 'failed' && error instanceof RpcError) return throwing(error);
+      throw error;
+    }
+  }
+
+  /** Each question is asked once, however many polls show it and however often its answer must be sent. */
+  async #answer({ inputRequests }: DetailedTask): Promise<void> {
+    if (this.#isLegacy) return this.#openResult();
+    const { call, id: taskId } = this;
+    const answers = this.#answers;
+    const questions = Object.entries(isObject(inputRequests) ? inputRequests : {});
+    const fresh = questions.filter(([key]) => !answers.has(key));
+    if (fresh.length > 0) {
+      if (++this.#rounds > MAX_ROUNDS) {
+        throw new McpwireError('LIMIT_EXCEEDED', `The task still wanted input after ${MAX_ROUNDS} rounds.`);
+      }
+      this.#isAsking = true;
+      try {
+        const given = await this.#parts.questions.answerAll(call, Object.fromEntries(fresh));
+        for (const [key, answer] of Object.entries(given)) answers.set(key, answer);
+      } catch (error) {
+        if (this.hasEnded) return;
+        throw error;
+      } finally {
+        this.#isAsking = false;
+      }
+    }
+    const unsent = [...answers].filter(([, answer]) => answer);
+    if (unsent.length === 0) return;
+    await this.#parts.supervisor.request(call, 'tasks/update', { taskId, inputResponses: Object.fromEntries(unsent) });
+    for (const [key] of unsent) answers.set(key, undefined);
+  }
+
+  /** It is a call of its own, so that polling goes on beside it. If it breaks, the next poll opens another. */
+  #openResult(): void {
+    if (this.#waiting) return;
+    const { supervisor } = this.#parts;
+    const { signal } = (this.#waiting = new AbortController());
+    const options = { signal, timeoutMs: Infinity, maxTotalMs: Infinity, meta: this.call.meta };
+    const end = (outcome: () => JsonObject): void => {
+      this.#outcome ??= outcome;
+      this.#wake?.();
+    };
+    const request = (call: Call): Promise<void> =>
+      supervisor.request(call, 'tasks/result', { taskId: this.id }).then(
+        (result) => end(() => result),
+        async (error: unknown) => {
+          const isPassing =
+            error instanceof RpcError
+              ? isObject(error.data) && error.data.retryable
+              : classify(error).transient || classify(error).resend;
+          // If the task has ended, its status says how.
+          if (!isPassing && !signal.aborted) this.#take(await getTask(this.#parts, call, this.id));
+          if (!isPassing && !this.hasEnded) end(throwing(error));
+          this.#wake?.();
+        },
+      );
+    void supervisor
+      .call('tasks/result', options, request)
+      .catch(() => {})
+      .then(() => (this.#waiting = undefined));
+  }
+}
+
+function throwing(error: unknown): () => never {
+  return () => {
+    throw error;
+  };
+}
+
+export async function getTask({ supervisor }: ClientParts, call: Call, taskId: string): Promise<DetailedTask> {
+  return readTask(await supervisor.request(call, 'tasks/get', { taskId }), supervisor.era.revision.tasks);
+}
+
+export function readTask(given: JsonObject, generation: Revision['tasks']): DetailedTask {
+  if (typeof given.taskId !== 'string' || typeof given.status !== 'string') {
+    throw new McpwireError('INVALID_RESPONSE', 'The task has no taskId or no status.', { outcome: 'unknown' });
+  }
+  return generation === 'extension' ? (given as DetailedTask) : fromLegacyTask(given);
+}

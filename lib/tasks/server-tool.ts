@@ -1,0 +1,66 @@
+/** A tool that has `task` in its definition. */
+import { METHOD_NOT_FOUND, RpcError } from '../jsonrpc/errors.ts';
+import { isObject, type JsonObject } from '../jsonrpc/messages.ts';
+import type { Revision } from '../protocol/revisions.ts';
+import type { RequestContext } from '../server/context.ts';
+import type { ToolDefinition, ToolReturn } from '../server/definitions.ts';
+import { PendingInput } from '../server/input.ts';
+import type { Handler } from '../server/open-server.ts';
+import { Tool } from '../server/tools.ts';
+import { declaresExtension, missingExtension } from './messages.ts';
+import { TaskRun } from './server-run.ts';
+
+/** What a call gives when nothing is left to do but to make its task. */
+export const READY: JsonObject = Object.freeze({});
+
+export class TaskTool extends Tool {
+  readonly support: 'optional' | 'required';
+  /** Checks the arguments and asks the questions that come first. */
+  readonly #before: Tool;
+
+  constructor(name: string, definition: ToolDefinition, handler: Handler<never, ToolReturn>) {
+    super(name, definition, handler);
+    const { task, beforeTask = () => {}, inputSchema } = definition;
+    if (task !== 'optional' && task !== 'required') throw new Error("its task must be 'optional' or 'required'");
+    if (typeof beforeTask !== 'function') throw new Error('its beforeTask must be a function');
+    this.support = task;
+    this.listed.task = this.listed.beforeTask = undefined;
+    this.#before = new Tool(name, { inputSchema }, async (args, context) => {
+      const returned = await beforeTask(args, context);
+      return returned instanceof PendingInput ? returned : {};
+    });
+  }
+
+  override listedFor(revision: Revision): JsonObject {
+    const listed = super.listedFor(revision);
+    return revision.tasks === 'built-in' ? { ...listed, execution: { taskSupport: this.support } } : listed;
+  }
+
+  override async call(params: JsonObject, context: RequestContext): Promise<JsonObject | PendingInput> {
+    if (context instanceof TaskRun) return super.call(params, context);
+    const asTask = takesTask(context);
+    if (!asTask && this.support === 'required') throw refusal(this.item.name, context);
+    const before = await this.#before.call(params, context);
+    if (before instanceof PendingInput || before.isError) return before;
+    return asTask ? READY : super.call(params, context);
+  }
+}
+
+export function takesTask({ request, revision, clientCapabilities, server }: RequestContext): boolean {
+  if (!server.outlivesRequests || revision.tasks === 'none') return false;
+  return revision.tasks === 'extension' ? declaresExtension(clientCapabilities) : isObject(request.params?.task);
+}
+
+export function cannotKeep(name: string): Error {
+  return new TypeError(
+    `The tool ${name} requires a task, which a fetch handler that keeps no sessions cannot keep. ` +
+      "Give the handler a store or stateless: false, or make the tool's task 'optional'.",
+  );
+}
+
+function refusal(name: string, { revision, server }: RequestContext): Error {
+  if (!server.outlivesRequests) return cannotKeep(name);
+  if (revision.tasks === 'extension') return missingExtension();
+  const advice = revision.tasks === 'none' ? `MCP ${revision.version} has none` : 'call it with params.task';
+  return new RpcError(METHOD_NOT_FOUND, `The tool ${name} runs only as a task: ${advice}.`);
+}

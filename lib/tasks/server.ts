@@ -1,0 +1,263 @@
+/**
+ * Tasks on the server, in both generations (see messages.ts). With a catalog's first tool that has `task`, this adds the
+ * `tasks/*` rows to its service, and wraps four others.
+ *
+ *   tools/call      ->  its arguments, scopes and `beforeTask`  ->  the task is stored  ->  its id
+ *                       and then, in the background, its handler runs (server-run.ts)
+ *   tasks/get …     ->  from the store (server-record.ts), on any replica
+ */
+import { INVALID_PARAMS, METHOD_NOT_FOUND, RpcError } from '../jsonrpc/errors.ts';
+import type { JsonObject } from '../jsonrpc/messages.ts';
+import { invalidParam, objectParam, optionalObjectParam, stringParam } from '../protocol/params.ts';
+import { shuttingDown, storeFailed } from '../protocol/refusals.ts';
+import { findRevision } from '../protocol/revisions.ts';
+import type { Catalog } from '../server/catalog.ts';
+import type { RequestContext } from '../server/context.ts';
+import { methodNotFound } from '../server/dispatch.ts';
+import type { Question } from '../server/input.ts';
+import { askClient } from '../server/legacy.ts';
+import { hasScopes, requireScopes } from '../server/listing.ts';
+import { runOneRound, serveListen, type Send } from '../server/modern.ts';
+import type { MethodHandler, Service } from '../server/service.ts';
+import type { ServerState } from '../transports/server-state.ts';
+import { declaresExtension, isTerminal, missingExtension, relatedTo, resultOf } from './messages.ts';
+import { toLegacyTask, withExtension, type DetailedTask } from './messages.ts';
+import { cancelled, describe, Task, type TaskRecord } from './server-record.ts';
+import { Runner, type Handle } from './server-runner.ts';
+import { cannotKeep, READY, takesTask, TaskTool } from './server-tool.ts';
+
+const UUID = /^[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$/;
+const PAGE_SIZE = 100;
+
+export function serveTasks(catalog: Catalog, service: Service): void {
+  const runners = new WeakMap<ServerState, Runner>();
+  const runnerOf = ({ server }: RequestContext): Runner => runners.get(server)!;
+
+  /** In either era a run is one round, whose state the record keeps. The tool may have changed since the last. */
+  const handle: Handle = (run) => {
+    const params = run.request.params!;
+    const call = async (): ReturnType<TaskTool['call']> => {
+      const tool = await catalog.find(catalog.tools, params.name as string, run);
+      run.signal.throwIfAborted();
+      return tool.call(params, run);
+    };
+    return runOneRound(catalog, call, run);
+  };
+
+  service.onServe.push((server) => {
+    const required = [...catalog.tools].find((tool) => tool instanceof TaskTool && tool.support === 'required');
+    if (required && !server.outlivesRequests) throw cannotKeep(required.item.name);
+    runners.set(server, new Runner(server, handle));
+  });
+  service.onStart.push((server) => runners.get(server)!.use());
+
+  const { makeTool } = catalog;
+  catalog.makeTool = (name, definition, handler) => {
+    if (definition.task === undefined && definition.beforeTask === undefined)
+      return makeTool(name, definition, handler);
+    const tool = new TaskTool(name, definition, handler);
+    if (!service.methods.has('tasks/get')) addRows(catalog, service.methods, runnerOf);
+    return tool;
+  };
+}
+
+function addRows(catalog: Catalog, methods: Service['methods'], runnerOf: (context: RequestContext) => Runner): void {
+  type Wrapper = (params: JsonObject, context: RequestContext, row: MethodHandler) => ReturnType<MethodHandler>;
+  function wrap(method: string, wrapper: Wrapper): void {
+    const row = methods.get(method)!;
+    methods.set(method, (params, context) =>
+      context.server.outlivesRequests ? wrapper(params, context, row) : row(params, context),
+    );
+  }
+
+  function add(
+    method: string,
+    row: (task: Task, record: TaskRecord, context: RequestContext) => Promise<JsonObject> | JsonObject,
+  ): void {
+    methods.set(method, async (params, context) => {
+      requireTasks(context);
+      const task = taskOf(stringParam(params.taskId, 'taskId'), context);
+      const record = await readVisible(task, context);
+      if (!record) throw unknownTask();
+      requireScopes(record, context.principal);
+      return row(task, record, context);
+    });
+  }
+
+  function taskOf(id: string, { server, principal }: RequestContext): Task {
+    return new Task(server, principal?.id, id);
+  }
+
+  /** A caller who cannot see a tool cannot see its tasks either. */
+  async function readVisible(task: Task, context: RequestContext): Promise<TaskRecord | undefined> {
+    const record = UUID.test(task.id) ? await task.read().catch(storeFailed) : undefined;
+    const tool = catalog.tools.get(record?.tool);
+    return !tool || (await catalog.isVisible(tool, context)) ? record : undefined;
+  }
+
+  async function readPermitted(ids: string[], context: RequestContext): Promise<DetailedTask[]> {
+    const records = await Promise.all(ids.map((id) => readVisible(taskOf(id, context), context)));
+    return records.flatMap((record) => (record && hasScopes(record, context.principal) ? [describe(record)] : []));
+  }
+
+  // Capabilities
+
+  wrap('server/discover', async (params, context, row) => {
+    const result = await row(params, context);
+    return { ...result, capabilities: withExtension(result.capabilities as JsonObject) };
+  });
+
+  wrap('initialize', async (params, context, row) => {
+    const result = await row(params, context);
+    if (findRevision(result.protocolVersion)?.tasks !== 'built-in') return result;
+    // With no principal, a task's id is all that guards it, so it must not be listed.
+    const tasks = { list: context.principal && {}, cancel: {}, requests: { tools: { call: {} } } };
+    return { ...result, capabilities: { ...(result.capabilities as JsonObject), tasks } };
+  });
+
+  // Creating
+
+  catalog.declare('tools', { listChanged: true });
+  wrap('tools/call', (params, context, row) => {
+    const mayBeTask = params.task !== undefined || catalog.tools.get(params.name) instanceof TaskTool;
+    return mayBeTask && takesTask(context) ? callAsTask(params, context, row) : row(params, context);
+  });
+
+  async function callAsTask(params: JsonObject, context: RequestContext, row: MethodHandler): Promise<JsonObject> {
+    const tool = await catalog.find(catalog.tools, stringParam(params.name, 'name'), context);
+    const isLegacy = context.revision.tasks === 'built-in';
+    if (isLegacy && !(tool instanceof TaskTool)) {
+      throw new RpcError(METHOD_NOT_FOUND, `The tool ${tool.item.name} does not run as a task.`);
+    }
+    const result = await row(params, context);
+    if (!isLegacy && result !== READY) return result;
+    // A legacy client that asked for a task gets one, even if the call has already failed.
+    const task = describe(await runnerOf(context).create(tool, context, result === READY ? undefined : result));
+    return isLegacy ? relatedTo(task.taskId, { task: toLegacyTask(task) }) : { ...task, resultType: 'task' };
+  }
+
+  // Both generations
+
+  add('tasks/get', (_task, record, { revision }) =>
+    revision.tasks === 'built-in' ? toLegacyTask(describe(record)) : detailed(record),
+  );
+
+  add('tasks/cancel', async (task, _record, { revision }) => {
+    let hadEnded = false;
+    function cancel(now: TaskRecord): TaskRecord | undefined {
+      hadEnded = isTerminal(now.task);
+      return hadEnded ? undefined : cancelled(now);
+    }
+    const record = await task.update(cancel).catch(storeFailed);
+    if (!record) throw unknownTask();
+    if (revision.tasks === 'extension') return {};
+    if (hadEnded) throw new RpcError(INVALID_PARAMS, 'The task cannot be cancelled: it has already ended.');
+    return toLegacyTask(describe(record));
+  });
+
+  // The extension
+
+  add('tasks/update', async (task, { call }, context) => {
+    const answers = optionalObjectParam(context.request.params!.inputResponses, 'inputResponses');
+    if (call) await runnerOf(context).answer(task, answers, context);
+    return {};
+  });
+
+  wrap('subscriptions/listen', async (params, context, row) => {
+    const asked = objectParam(params.notifications, 'notifications').taskIds ?? [];
+    const { maxSubscriptions } = context.server.limits;
+    if (!Array.isArray(asked) || asked.length > maxSubscriptions) {
+      throw invalidParam('notifications.taskIds', `an array of at most ${maxSubscriptions} ids (maxSubscriptions)`);
+    }
+    if (asked.length === 0) return row(params, context);
+    requireTasks(context);
+    const ids = [...new Set(asked)].map((id) => stringParam(id, 'each of taskIds'));
+    const taskIds = (await readPermitted(ids, context)).map(({ taskId }) => taskId);
+
+    const ended = new AbortController();
+    const onAcknowledged = (send: Send): void =>
+      taskIds.forEach(async (id) => {
+        for await (const record of taskOf(id, context).watch(ended.signal)) {
+          await send({ method: 'notifications/tasks', params: detailed(record) });
+          if (isTerminal(record.task)) return;
+        }
+      });
+    return serveListen(catalog, params, context, { honoured: { taskIds }, onAcknowledged }).finally(() =>
+      ended.abort(),
+    );
+  });
+
+  // 2025-11-25
+
+  add('tasks/result', async (task, _record, context) => {
+    /** Withdraws the questions that are out, when the task changes before they are answered. */
+    let asking: AbortController | undefined;
+    const stop = new AbortController();
+    const abort = (): void => stop.abort(context.signal.reason);
+    const onDrained = (): void => stop.abort(shuttingDown());
+    const runner = runnerOf(context);
+    runner.onDrained.add(onDrained);
+    context.signal.addEventListener('abort', abort);
+    if (context.signal.aborted) abort();
+    try {
+      for await (const record of task.watch(stop.signal)) {
+        asking?.abort();
+        if (isTerminal(record.task)) return relatedTo(task.id, resultOf(record.task));
+        const { signal } = (asking = new AbortController());
+        if (record.task.inputRequests)
+          ask(task, record.task, context, signal).catch((error) => signal.aborted || stop.abort(error));
+      }
+      // A shutdown may just have ended the task.
+      const last = await task.read().catch(storeFailed);
+      if (last && isTerminal(last.task)) return relatedTo(task.id, resultOf(last.task));
+      throw stop.signal.reason ?? unknownTask();
+    } finally {
+      runner.onDrained.delete(onDrained);
+      asking?.abort();
+    }
+  });
+
+  /** If this fails, the task still waits, and another `tasks/result` asks again. */
+  async function ask(
+    task: Task,
+    { inputRequests }: DetailedTask,
+    context: RequestContext,
+    signal: AbortSignal,
+  ): Promise<void> {
+    const { input, caller, server } = context;
+    input.open.clear();
+    for (const [key, { method, params }] of Object.entries(inputRequests!)) {
+      input.open.set(key, { method, params: relatedTo(task.id, params) } as Question);
+    }
+    // This throws if the client that now waits for the task cannot answer.
+    input.required();
+    const answers = await askClient(input.open, { caller, server, signal });
+    await runnerOf(context).answer(task, Object.fromEntries(answers), context);
+  }
+
+  methods.set('tasks/list', async ({ cursor }, context) => {
+    const { principal, server } = context;
+    requireTasks(context);
+    if (!principal) throw methodNotFound('tasks/list');
+    const after = stringParam(cursor ?? '', 'cursor');
+    if (after !== '' && !UUID.test(after)) throw invalidParam('cursor', 'a nextCursor that this list gave');
+    const ids = await server.store.tasks.list(principal.id, after, PAGE_SIZE + 1).catch(storeFailed);
+    const tasks = (await readPermitted(ids.slice(0, PAGE_SIZE), context)).map(toLegacyTask);
+    return { tasks, nextCursor: ids.length > PAGE_SIZE ? ids[PAGE_SIZE - 1] : undefined };
+  });
+}
+
+function requireTasks({ request, revision, clientCapabilities, server }: RequestContext): void {
+  if (!server.outlivesRequests || revision.tasks === 'none') throw methodNotFound(request.method);
+  if (revision.tasks === 'extension' && !declaresExtension(clientCapabilities)) throw missingExtension();
+}
+
+/** Its result is what a modern call would have given. */
+function detailed(record: TaskRecord): DetailedTask {
+  const task = describe(record);
+  return { ...task, result: task.result && { ...task.result, resultType: 'complete' } };
+}
+
+function unknownTask(): RpcError {
+  return new RpcError(INVALID_PARAMS, 'Unknown task: there is none with this id, or it has expired.');
+}
