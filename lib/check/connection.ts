@@ -67,6 +67,7 @@ export class Connection {
   opening: Exchange | undefined;
   /** The `Mcp-Session-Id` that the server gave this connection, until it is deleted. */
   id: string | undefined;
+  failedToOpen = false;
   readonly #target: SharedState;
   #replies = 0;
   #closing: Promise<void> | undefined;
@@ -92,13 +93,18 @@ export class Connection {
 
   /** The revision's opening. Says whether the connection is then fit for use. */
   async open(): Promise<boolean> {
+    this.failedToOpen = !(await this.#open());
+    return !this.failedToOpen;
+  }
+
+  async #open(): Promise<boolean> {
     if (this.modern) {
       const { response, status = 200, blocked } = await this.awaitResponse(this.start(), this.#target.openingMs);
       return response !== undefined && status < 500 && !blocked;
     }
     if (!(await this.initialize()).result) return false;
     await this.sendInitialized();
-    return true;
+    return !this.recorder.exited;
   }
 
   /** Sends the opening request without waiting. */
@@ -208,8 +214,10 @@ export class Connection {
     }
     const overtaken = !done() && (await this.roundTrip());
     await recorder.until(() => done() || recorder.unmatchedResponses(exchange).length > 0, quietMs);
-    for (const unmatched of recorder.unmatchedResponses(exchange))
-      if (!unmatched.exchange) recorder.pair(unmatched, exchange);
+    for (const unmatched of recorder.unmatchedResponses(exchange)) {
+      // Where it has no id to give, a server may write 0 or "", which an earlier request has used.
+      if (!unmatched.exchange || !unmatched.json.id) recorder.pair(unmatched, exchange);
+    }
     if (overtaken && quietMs > 0 && !done()) {
       exchange.noResponseReason = 'a later request was answered';
       recorder.log({ type: 'note', text: `a later request was answered, and ${quietMs} ms passed` }, exchange);

@@ -60,8 +60,9 @@ export class CrashWatch {
 
     // Some requests are made once for the whole run, on a connection that belongs to no revision.
     const cited = finding?.proof.filter((proof) => proof instanceof Exchange) ?? [];
-    const sent = [...new Set([...server.exchanges, ...cited])].filter((each) => !before.has(each));
-    if (step.name === undefined) for (const exchange of sent) exchange.probe ??= step.id;
+    const own = server.exchanges.filter((each) => !before.has(each));
+    const sent = [...new Set([...own, ...cited.filter((each) => !before.has(each))])];
+    if (step.name === undefined) for (const exchange of own) exchange.probe = step.id;
     const taken = { server, step, sent };
 
     const outcome = await this.#examine(taken, finding);
@@ -96,7 +97,8 @@ export class CrashWatch {
       return false;
     }
     const { id, name = id } = taken.step;
-    const evidence = `A new connection got ${attempt.outcome}`;
+    const { exited, ended } = connection.recorder;
+    const evidence = exited ? `Started again, ${ended}` : `A new connection got ${attempt.outcome}`;
     const detail = `The server stopped answering after ${name} (${taken.server.revision}). ${evidence}`;
     this.stopped = { cause: 'died', detail };
     this.#onDeath(taken.server, id, crash(taken, evidence, attempt));
@@ -109,8 +111,10 @@ export class CrashWatch {
     const used = [...new Set(sent.map((exchange) => this.#target.connectionOf(exchange)))];
 
     // A step that could not even connect did no harm. If the server is dead, the step before it is the cause.
-    const notStarted = onStdio && used[0] !== undefined && used[0].opening === sent[0] && !sent[0]!.response;
-    if ((notStarted || sent[0]?.unsent) && !server.current && !(await this.isAlive())) return undefined;
+    const [first] = used;
+    const notStarted = first?.failedToOpen === true || (first?.opening === sent[0] && sent[0]?.response === undefined);
+    const unreached = onStdio ? first !== undefined && notStarted : sent[0]?.unsent === true;
+    if (unreached && !(await this.isAlive())) return undefined;
     if (sent.length > 0) this.#last = taken;
 
     const { current } = server;
@@ -127,7 +131,11 @@ export class CrashWatch {
       const { exchanges, ended: reason } = exited.recorder;
       const lastSent = exchanges.findLast(({ unsent }) => !unsent)!;
       const own = sent.filter((each) => exchanges.includes(each));
-      return crash({ ...taken, sent: own.length > 0 ? own : [lastSent] }, capitalize(reason!), exchanges.at(-1));
+      this.#last = {
+        ...taken,
+        sent: own.some(({ unsent }) => !unsent) ? own : exchanges.slice(0, exchanges.indexOf(lastSent) + 1),
+      };
+      return crash(this.#last, capitalize(reason!), exchanges.at(-1));
     }
     if (lost) return this.#afterLoss(taken, lost, finding);
     return !current && suspect && !onStdio && !(await this.isAlive()) ? undefined : finding;

@@ -105,7 +105,11 @@ export class ServerAtRevision {
   async open(): Promise<Connection> {
     const connection = await this.connect();
     if (await connection.open()) return connection;
-    return inconclusive(`A new connection got ${connection.firstExchange.outcome}`, connection.firstExchange);
+    const { firstExchange, recorder } = connection;
+    return inconclusive(
+      `A new connection got ${recorder.exited ? `no further: ${recorder.ended}` : firstExchange.outcome}`,
+      firstExchange,
+    );
   }
 
   /** One more connection, on which nothing has been sent. */

@@ -95,6 +95,20 @@ for (const [what, setup, id, options] of [
   });
 }
 
+t.test('a process that exits after every handshake has one crash, which ends the run', async (t) => {
+  const report = await check(stdioServer({ ...LATEST, exitsOn: 'notifications/initialized' }));
+  t.strictSame(
+    [crashesOf(report), idsWith(report, 'fail', 'warn'), report.incomplete?.cause],
+    [['jsonrpc/request-answered'], ['jsonrpc/request-answered'], 'died'],
+  );
+  t.match(
+    resultOf(report, 'jsonrpc/request-answered')
+      .transcript.map(({ text }) => text)
+      .join(),
+    'notifications/initialized',
+  );
+});
+
 t.test('a death is tied to its probe on every network transport, and to the last probe of all', async (t) => {
   for (const [transport, kills, id] of [
     ['streamable-http', ({ headers }) => headers.origin, 'http/origin'],

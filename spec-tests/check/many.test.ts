@@ -47,7 +47,7 @@ t.test('--config checks every server, and one that cannot start is a row', async
   t.match(stdout, /^CRASH fragile: jsonrpc\/null-id \[2\]\n/);
   t.match(
     stdout,
-    /good +pass\n.*<b>ad +fail \[1\]\n.*fragile +pass\n.*missing +could not start\n.*garbled +could not start\n/,
+    /good +pass\n.*<b>ad +fail \[1\]\n.*fragile +crashed \[2\]\n.*missing +could not start\n.*garbled +could not start\n/,
   );
   t.match(stdout, /jsonrpc\/null-id +pass +pass +crash \[2\]\nping\/answered +pass +fail \[1\] +pass\n/);
   t.match(

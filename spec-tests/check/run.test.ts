@@ -119,9 +119,9 @@ t.test('a response to a notification is one fault, whatever its form', async (t)
   const script = `require('readline').createInterface({ input: process.stdin }).on('line', (line) => {
     const { id, method } = JSON.parse(line);
     const opening = { protocolVersion: '2024-11-05', capabilities: {}, serverInfo: { name: 'a', version: '1' } };
-    console.log(JSON.stringify({ jsonrpc: '2.0', id, result: id === undefined ? null : method === 'initialize' ? opening : {} }));
+    console.log(JSON.stringify({ jsonrpc: '2.0', id: id ?? 0, result: id === undefined ? null : method === 'initialize' ? opening : {} }));
   })`;
-  const only = ['jsonrpc/notification-*', 'jsonrpc/res*', 'lifecycle/initialize-result'];
+  const only = ['jsonrpc/*notification*', 'jsonrpc/single-response', 'jsonrpc/res*', 'lifecycle/initialize-result'];
   const report = await check(
     { command: process.execPath, args: ['-e', script, 'server'] },
     { only, protocolVersion: '2024-11-05' },

@@ -9,7 +9,7 @@ import type { Policy } from '../summary.ts';
 import { ARROWS, brokenRules, factsOf, GRAVEST_FIRST, groupResults, provenance, rerunCommand } from './grouping.ts';
 import type { Checked, Group } from './grouping.ts';
 import { escapeMarkup as escape } from './markup.ts';
-import { allRevisions, gatingAdvice, overallText } from './overview.ts';
+import { allRevisions, gatingAdvice, overallText, verdictText } from './overview.ts';
 
 const HEADINGS: Record<Verdict, string> = {
   fail: 'Failures',
@@ -23,7 +23,7 @@ const STYLE = `
 :root { color-scheme: light dark; --ink: light-dark(#1c2128, #e6e9ee); --soft: light-dark(#59636e, #9aa4b1);
   --line: light-dark(#d8dde3, #343b45); --well: light-dark(#f5f7f9, #1a1f26); }
 .fail { --tone: light-dark(#c4222f, #ff7b82); }
-.warn { --tone: light-dark(#8f6000, #e3b341); }
+.warn, .crashed { --tone: light-dark(#8f6000, #e3b341); }
 .pass { --tone: light-dark(#1a7337, #5cc97a); }
 .inconclusive, .incomplete { --tone: light-dark(#5b4bc4, #b0a5ff); }
 .not-applicable { --tone: var(--soft); }
@@ -56,6 +56,7 @@ table { border-collapse: collapse; margin: 1rem 0; overflow-wrap: normal; }
 th, td { border: 1px solid var(--line); padding: .25rem .7rem; text-align: left; white-space: nowrap; }
 th { font-weight: 500; }
 td, td a, li a { color: var(--tone); }
+.rules tr:first-child th + th { writing-mode: vertical-rl; rotate: 180deg; padding: .5rem .7rem; }
 .matrix { overflow-x: auto; }
 article { border-top: 3px solid var(--line); margin-top: 3rem; padding-top: 1rem; }
 dl { scroll-margin-top: 3rem; }
@@ -109,7 +110,7 @@ export function renderHtmlOfMany(servers: readonly Checked[], title: string): st
 ${crashList(parts, 'crashes')}
 <div class="outcome"><p>${escape(overallText(servers))}</p></div>
 <h2>By revision</h2>${matrix(['Server', ...revisions], byRevision)}
-${rules.length > 0 ? `<h2>By rule</h2>${matrix(['Server', ...rules], byRule)}` : ''}
+${rules.length > 0 ? `<h2>By rule</h2><div class="rules">${matrix(['Server', ...rules], byRule)}</div>` : ''}
 ${parts.map((part) => `<article id="${part.prefix}server">${describeServer(part)}</article>`).join('\n')}`,
   );
 }
@@ -181,15 +182,15 @@ function matrix(headings: string[], rows: string[]): string {
 }
 
 function revisionCell(part: Part, revision: string): string {
-  const verdict = verdictsOf(part.report, part.policy)[revision];
+  const verdict = verdictText(part, revision);
   if (!verdict) return '<td class="not-applicable">-</td>';
   const { failures } = assess(part.report, part.policy);
   const failed = failures.filter((result) => result.revision === revision);
   const inRevision = part.groups.filter(({ revisions }) => revisions.includes(revision));
-  const wanted = verdict === 'pass' ? 'pass' : 'inconclusive';
-  const group = inRevision.find(({ result }) =>
-    verdict === 'fail' ? failed.some(({ id }) => id === result.id) : result.verdict === wanted,
-  );
+  const group = inRevision.find(({ result, crashed }) => {
+    if (verdict === 'fail') return failed.some(({ id }) => id === result.id);
+    return crashed || result.verdict === (verdict === 'pass' ? 'pass' : 'inconclusive');
+  });
   return cell(part, group ?? inRevision[0], verdict, verdict);
 }
 

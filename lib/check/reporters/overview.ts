@@ -27,6 +27,13 @@ export function overallText(servers: readonly Checked[]): string {
   return `${countOf(servers.length, 'server')}: ${figures.join(', ')}.`;
 }
 
+/** A revision's verdict in words. One under which the server crashed is never a plain pass. */
+export function verdictText({ report, policy }: Checked, revision: string): string | undefined {
+  const verdict = verdictsOf(report, policy)[revision];
+  const crashed = report.crashes?.some((crash) => crash.revision === revision);
+  return verdict === 'pass' && crashed ? 'crashed' : verdict;
+}
+
 /** The revisions that any of them has a verdict for, newest first. */
 export function allRevisions(servers: readonly Checked[]): string[] {
   const revisions = new Set(servers.flatMap(({ report }) => Object.keys(verdictsOf(report))));

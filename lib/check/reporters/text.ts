@@ -4,12 +4,12 @@
  */
 import { excerpt, printable } from '../../wire/text.ts';
 import { couldNotStart } from '../report.ts';
-import type { CheckResult, Report, RevisionVerdict } from '../report.ts';
-import { assess, verdictsOf } from '../summary.ts';
+import type { CheckResult, Report } from '../report.ts';
+import { assess } from '../summary.ts';
 import type { Policy } from '../summary.ts';
 import { ARROWS, brokenRules, factsOf, groupResults, isFault, provenance, rerunCommand } from './grouping.ts';
 import type { Checked, Group } from './grouping.ts';
-import { allRevisions, gatingAdvice, overallText } from './overview.ts';
+import { allRevisions, gatingAdvice, overallText, verdictText } from './overview.ts';
 
 export type Tone = 'plain' | 'bold' | 'dim' | 'red' | 'yellow' | 'green';
 
@@ -30,7 +30,7 @@ interface Sheet extends Checked {
 type Cell = [text: string, tone: Tone];
 
 const PLAIN: Screen = { paint: (_tone, text) => text, wrap: (text) => [text], width: Infinity };
-const TONES: Record<RevisionVerdict, Tone> = { pass: 'green', fail: 'red', incomplete: 'yellow' };
+const TONES: Record<string, Tone> = { pass: 'green', fail: 'red' };
 const INDENT = ' '.repeat(6);
 const LABEL_WIDTH = 10;
 const MAX_FACT_LENGTH = 300;
@@ -110,38 +110,36 @@ function describeServer(sheet: Sheet, screen: Screen): string[][] {
   ];
 }
 
-function revisionRows({ report, policy }: Sheet): Cell[][] {
-  const { failures } = assess(report, policy);
-  return Object.entries(verdictsOf(report, policy)).map(([revision, verdict]) => {
-    const ids = failures.filter((result) => result.revision === revision).map(({ id }) => id);
+function revisionRows(sheet: Sheet): Cell[][] {
+  return allRevisions([sheet]).map((revision) => {
+    const ids = causesUnder(sheet, revision).map(({ result }) => result.id);
     const causes = ids.length > MAX_NAMED ? `${ids.length} rules` : ids.join(', ');
-    return [
-      [revision, 'plain'],
-      [verdict, TONES[verdict]],
-      [causes, 'dim'],
-    ];
+    return [[revision, 'plain'], verdictCell(sheet, revision, ''), [causes, 'dim']];
   });
 }
 
 function revisionMatrix(sheets: Sheet[]): Cell[][] {
   const revisions = allRevisions(sheets);
   const rows = sheets.map((sheet, index): Cell[] => {
-    const { report, policy, faults } = sheet;
-    const verdicts = verdictsOf(report, policy);
-    const { failures } = assess(report, policy);
-    const cells = revisions.map((revision): Cell => {
-      const verdict = verdicts[revision];
-      const counts = ({ result, revisions: own }: Group): boolean =>
-        own.includes(revision) && failures.includes(result);
-      return verdict ? [`${verdict} ${numbers(sheet, faults.filter(counts))}`.trim(), TONES[verdict]] : ['-', 'dim'];
-    });
-    const start: Cell[] = [
-      [columnOf(index), 'dim'],
-      [nameOf(sheet), 'bold'],
-    ];
-    return couldNotStart(report) ? [...start, ['could not start', 'red']] : [...start, ...cells];
+    const cells: Cell[] = couldNotStart(sheet.report)
+      ? [['could not start', 'red']]
+      : revisions.map((revision) => verdictCell(sheet, revision, numbers(sheet, causesUnder(sheet, revision))));
+    return [[columnOf(index), 'dim'], [nameOf(sheet), 'bold'], ...cells];
   });
   return [['', 'Server', ...revisions].map((text) => [text, 'dim']), ...rows];
+}
+
+function verdictCell(sheet: Sheet, revision: string, reference: string): Cell {
+  const text = verdictText(sheet, revision);
+  return text ? [`${text} ${reference}`.trim(), TONES[text] ?? 'yellow'] : ['-', 'dim'];
+}
+
+/** The crashes under a revision, and the faults that count against it. */
+function causesUnder({ report, policy, faults }: Sheet, revision: string): Group[] {
+  const { failures } = assess(report, policy);
+  return faults.filter(
+    ({ result, revisions, crashed }) => revisions.includes(revision) && (crashed || failures.includes(result)),
+  );
 }
 
 /** A row for each rule that some server breaks. There are several tables if the columns do not fit. */

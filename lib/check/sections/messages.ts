@@ -152,7 +152,12 @@ export const messages = section({ spec: 'basic#messages' }, [
     title: 'A response carries the id of its request, unchanged',
     expected: "The request's id, with the same type and value",
     fix: "Copy the request's id into the response as it is. Use null, or no id, only when it could not be read.",
-    judge: (traffic) => every(traffic.responses, NO_MESSAGES, (response) => idFault(response, traffic)),
+    judge(traffic) {
+      // A response to a request shows the fault best.
+      const rank = ({ exchange }: Message): number => Number(exchange?.kind !== 'request');
+      const responses = traffic.responses.sort((a, b) => rank(a) - rank(b));
+      return every(responses, NO_MESSAGES, (response) => idFault(response, traffic));
+    },
   },
   {
     id: 'jsonrpc/single-response',
