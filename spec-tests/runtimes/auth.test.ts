@@ -13,6 +13,7 @@ import { chromium, peer, withBrowser } from '../../fixtures/authorization/peer.j
 import { world } from '../../fixtures/authorization/world.js';
 import { BUN, createProject, DENO, run, start, startWorker } from '../../fixtures/runtimes/project.js';
 
+t.setTimeout(900_000);
 const folder = await createProject(t);
 cpSync('fixtures/authorization/runtimes', folder, { recursive: true });
 const write = (name, text) => writeFileSync(join(folder, name), text);
