@@ -2,13 +2,14 @@
 import { Dispatcher } from '../jsonrpc/dispatcher.ts';
 import { McpwireError, messageOf, restate, RpcError } from '../jsonrpc/errors.ts';
 import { InFlight } from '../jsonrpc/in-flight.ts';
+import { COST, measure } from '../jsonrpc/measure.ts';
 import { isId } from '../jsonrpc/messages.ts';
 import type { Id, JsonObject, Message, Notification, Request, Response } from '../jsonrpc/messages.ts';
 import { META, metaOf } from '../protocol/meta.ts';
 import type { Revision } from '../protocol/revisions.ts';
 import { waitAtMost } from '../transports/backoff.ts';
 import type { ClientArrival, ClientTransport, TransportEvent } from '../transports/client-end.ts';
-import { isNotRun, needsReconnect } from '../transports/failures.ts';
+import { isNotRun, localError, needsReconnect } from '../transports/failures.ts';
 import type { HttpOwner } from '../transports/http/exchange.ts';
 import type { WireEvent } from '../wire/events.ts';
 import { excerpt } from '../wire/text.ts';
@@ -24,6 +25,9 @@ const MAX_IN_FLIGHT = 1024;
 const RECENT_OUTPUT_LINES = 12;
 /** A program that prints this many lines and no message is not going to speak MCP. */
 const MAX_SKIPPED_AT_START = 100_000;
+/** What the values of one message may take once parsed: this many times `maxMessageBytes`, and at least this much. */
+const PARSED_SIZE_RATIO = 4;
+const MIN_PARSED_BYTES = 256 * 1024 * 1024;
 const MAX_QUOTED = 16 * 1024;
 /** Our own transports close sooner. A custom one may never. */
 const CLOSE_WAIT_MS = 5000;
@@ -153,8 +157,7 @@ export class Connection implements HttpOwner {
   /** Ends the connection for a cause that is not our own doing. */
   fail(error: unknown): void {
     if (this.cause) return;
-    const known = error instanceof McpwireError;
-    void this.close(known ? error : new McpwireError('CONNECTION_LOST', messageOf(error), { cause: error }));
+    void this.close(localError(error, 'CONNECTION_LOST'));
     this.#listener.onLost(this, this.cause!);
   }
 
@@ -245,7 +248,15 @@ export class Connection implements HttpOwner {
   // What the transport asks: see `TransportOwner` and `HttpOwner`
 
   parse(text: string): Message[] {
-    return parseMessages(text, this.#revision, this);
+    const maxBytes = Math.max(PARSED_SIZE_RATIO * this.maxMessageBytes, MIN_PARSED_BYTES);
+    const measures = text.length * COST.container > maxBytes ? measure(text) : undefined;
+    if (!measures || measures.valueBytes <= maxBytes) return parseMessages(text, this.#revision, this);
+
+    const cause = `The server sent a message with so many values that it would take more than ${maxBytes} bytes`;
+    const error = new McpwireError('LIMIT_EXCEEDED', `${cause}. Raise maxMessageBytes.`, { outcome: 'unknown' });
+    if (measures.isResponse) this.report({ type: 'unreadable', error, id: isId(measures.id) ? measures.id : undefined });
+    else this.report({ type: 'gap', cause });
+    return [];
   }
 
   awaits(id: Id): boolean {

@@ -9,7 +9,7 @@ import { METHODS } from '../protocol/methods.ts';
 import type { Revision } from '../protocol/revisions.ts';
 import type { CallToolResult, Implementation, ServerCapabilities } from '../protocol/types.ts';
 import type { TransportOwner } from '../transports/client-end.ts';
-import { idOfResponse, tryParseJson, responseIn } from '../transports/leniency.ts';
+import { idOfResponse, parseIgnoringMark, responseIn } from '../transports/leniency.ts';
 
 type Reader = Pick<TransportOwner, 'awaits' | 'report'>;
 
@@ -23,7 +23,7 @@ export interface ServerFacts {
 
 /** The messages in a line, frame, body or event. Banners and logs are skipped. */
 export function parseMessages(text: string, revision: Revision | undefined, reader: Reader): Message[] {
-  const value = tryParseJson(text);
+  const value = parseIgnoringMark(text);
   if (faultIn(value) === undefined) return [value as Message];
   if (value === undefined) return messagesInBadJson(text, reader);
 

@@ -13,6 +13,7 @@
 import { McpwireError, messageOf } from '../jsonrpc/errors.ts';
 import { InFlight, InFlightSet } from '../jsonrpc/in-flight.ts';
 import { isId, isObject, type JsonObject, type Notification } from '../jsonrpc/messages.ts';
+import { metaOf } from '../protocol/meta.ts';
 import { METHODS } from '../protocol/methods.ts';
 import type { LogLevel, Progress } from '../protocol/types.ts';
 import { backoffMs, LONG_LIVED_MS, sleep } from '../transports/backoff.ts';
@@ -144,10 +145,11 @@ export class Supervisor implements ConnectionListener {
 
   /** A notification has no response, so once it has been handed to the transport it may have arrived. */
   notify(call: Call, method: string, params: JsonObject | undefined): Promise<void> {
+    const withMeta = call.meta ? { ...params, _meta: { ...call.meta, ...metaOf(params) } } : params;
     return this.onConnection(call, false, ({ connection }) =>
       call.wait((stopped) => {
         stopped.addEventListener('abort', () => (call.mayHaveRun = true));
-        return connection.notify(method, params);
+        return connection.notify(method, withMeta);
       }),
     );
   }

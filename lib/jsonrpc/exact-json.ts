@@ -45,6 +45,15 @@ export function parseJson(text: string): unknown {
   return value;
 }
 
+/** Undefined if the text is not JSON. */
+export function tryParseJson(text: string): unknown {
+  try {
+    return parseJson(text);
+  } catch {
+    return undefined;
+  }
+}
+
 /** Whether `parseJson` rounded a number in this object or array. */
 export function wasRounded(value: unknown): boolean {
   return isContainer(value) && remembered.has(value);

@@ -82,5 +82,5 @@ function describeFailure(error: unknown): string {
   if (/^(Failed to fetch|Load failed|NetworkError)/.test(message)) {
     return `${message}. The server may be down, or may not allow this page's origin (CORS)`;
   }
-  return error instanceof Error && error.cause instanceof Error ? `${message}: ${error.cause.message}` : message;
+  return /^(fetch failed|terminated)$/.test(message) ? `${message}: ${messageOf((error as Error).cause)}` : message;
 }

@@ -4,7 +4,7 @@
  * There are two questions. Can the request have run? That is the error's `outcome`, which is set where the error is
  * made. Will the failure pass, and what should be done about it? That is the table below.
  */
-import { INTERNAL_ERROR, McpwireError, RpcError, type Outcome } from '../jsonrpc/errors.ts';
+import { INTERNAL_ERROR, McpwireError, messageOf, RpcError, type McpwireErrorCode, type Outcome } from '../jsonrpc/errors.ts';
 import { hasNotRunMark } from '../protocol/not-run.ts';
 
 export interface Failure {
@@ -110,4 +110,15 @@ export function isNotRun(error: unknown): error is RpcError {
 export function outcomeOfStatus(status: number): Outcome {
   if (status === 307 || status === 308) return 'unsent';
   return status >= 400 && status < 444 && status !== 408 && status !== 424 ? 'unsent' : 'unknown';
+}
+
+/** Whatever a caller's code threw, as an error that the rest of the client can read. One of ours stays as it is. */
+export function localError(thrown: unknown, code: McpwireErrorCode, outcome?: Outcome): McpwireError {
+  try {
+    if (thrown instanceof McpwireError) return thrown;
+  } catch {
+    // Even `instanceof` throws for a revoked proxy, which is then of no use as a cause.
+    return new McpwireError(code, messageOf(thrown), { outcome });
+  }
+  return new McpwireError(code, messageOf(thrown), { outcome, cause: thrown });
 }

@@ -3,7 +3,7 @@
  * specification does. The rule is to accept what is unambiguous. Faults inside a message are in `client/leniency.ts`.
  */
 import { INTERNAL_ERROR, INVALID_PARAMS, METHOD_NOT_FOUND } from '../jsonrpc/errors.ts';
-import { parseJson } from '../jsonrpc/exact-json.ts';
+import { tryParseJson } from '../jsonrpc/exact-json.ts';
 import { faultIn, isResponse } from '../jsonrpc/messages.ts';
 import type { ErrorResponse, Id, Message, Response } from '../jsonrpc/messages.ts';
 import type { HeaderMap } from '../wire/header-values.ts';
@@ -15,17 +15,13 @@ interface Refusal {
 }
 
 /** Undefined if the text is not JSON. A byte order mark is not JSON either, but some servers write one. */
-export function tryParseJson(text: string): unknown {
-  try {
-    return parseJson(text.trimStart());
-  } catch {
-    return undefined;
-  }
+export function parseIgnoringMark(text: string): unknown {
+  return tryParseJson(text.trimStart());
 }
 
 /** The JSON-RPC response that is the whole of a text, if it is one. */
 export function responseIn(text = ''): Response | undefined {
-  const value = tryParseJson(text);
+  const value = parseIgnoringMark(text);
   return faultIn(value) === undefined && isResponse(value as Message) ? (value as Response) : undefined;
 }
 

@@ -12,27 +12,14 @@ import {
   PARSE_ERROR,
   RpcError,
 } from '../jsonrpc/errors.ts';
-import { parseJson } from '../jsonrpc/exact-json.ts';
+import { tryParseJson } from '../jsonrpc/exact-json.ts';
+import { measure, type Measures, type Outline } from '../jsonrpc/measure.ts';
 import { faultIn, isId, isObject, isRequest, type Id, type Message, type Response } from '../jsonrpc/messages.ts';
 import type { Route } from '../jsonrpc/transport.ts';
 import { METHODS } from '../protocol/methods.ts';
 import type { Revision } from '../protocol/revisions.ts';
 import type { Limits } from './server-limits.ts';
 import { SMALL_BYTES, type Hold } from './server-usage.ts';
-
-/** What can be told of a frame that is not, or not wholly, parsed. */
-interface Outline {
-  id?: unknown;
-  isResponse: boolean;
-}
-
-interface Measures extends Outline {
-  depth: number;
-  /** Of a batch. */
-  members: number;
-  /** What its objects, arrays, keys and values will cost, beside their text. */
-  valueBytes: number;
-}
 
 /** A frame that is refused before it reaches a dispatcher. */
 export class Malformed {
@@ -67,21 +54,21 @@ export const NO_ROUTE: Route = {
   },
 };
 
-/** About what a request costs beyond its message, and what each part of a message costs once parsed, in bytes. */
-const COST = { request: 2048, container: 64, key: 48, value: 8 };
+/** About what a request costs beyond its message. */
+const REQUEST_BYTES = 2048;
 
 /** `hold` is charged with what the parsed message will cost. */
 export function parseFrame(text: string, limits: Limits, hold?: Hold): Frame {
   // Measured before parsing, which would build every level and every value. A short text can be neither deep nor wide.
-  const outline = text.length > Math.min(2 * limits.maxDepth, 512) ? scan(text) : undefined;
+  const outline = text.length > Math.min(2 * limits.maxDepth, 512) ? measure(text) : undefined;
   const excess = outline && excessIn(outline, limits);
   if (excess) return invalid(excess, outline);
   const textBytes = outline && /[^\0-\xff]/.test(text) ? 2 * text.length : text.length;
-  const cost = COST.request + textBytes + (outline?.valueBytes ?? 0);
+  const cost = REQUEST_BYTES + textBytes + (outline?.valueBytes ?? 0);
   const refusal = hold?.setInput(cost);
   if (refusal && cost > SMALL_BYTES) return new Malformed(refusal, outline);
 
-  const value = tryParse(text);
+  const value = tryParseJson(text);
   if (value === undefined)
     return new Malformed(new RpcError(PARSE_ERROR, 'Parse error: the message is not valid JSON.'));
   if (!Array.isArray(value)) {
@@ -112,7 +99,7 @@ function invalid(reason: string, outline?: Outline): Malformed {
 
 /** `start` is as much of the message as was kept. */
 export function tooLarge(maxBytes: number, start = ''): Malformed {
-  return invalid(`The message is larger than ${maxBytes} bytes (maxMessageBytes).`, scan(start));
+  return invalid(`The message is larger than ${maxBytes} bytes (maxMessageBytes).`, measure(start));
 }
 
 /** Only one revision has batches. */
@@ -144,14 +131,6 @@ async function deliverBatch(batch: Batch, deliver: Deliver): Promise<Response[] 
   return responses.length > 0 ? responses : undefined;
 }
 
-function tryParse(text: string): unknown {
-  try {
-    return parseJson(text);
-  } catch {
-    return undefined;
-  }
-}
-
 function toMessage(value: unknown): Message | Malformed {
   // Serialisers in Go, Java and C# write null for what is absent.
   if (isObject(value) && value.params === null) delete value.params;
@@ -169,42 +148,3 @@ function toBatchMember(value: unknown): Message | Malformed {
   return invalid(`${member.method} cannot be part of a batch.`, { id, isResponse: false });
 }
 
-/** A member of the outermost object that says what the message is, and its value if that could be an id. */
-const IDENTIFYING_MEMBER = /"(id|result|error)"\s*:\s*(?:(-?\d+|"(?:[^"\\]|\\.){0,1000}")\s*[,}])?/sy;
-
-/** Walks JSON text without building anything. The text may be cut short. */
-function scan(text: string): Measures {
-  const outline: Measures = { depth: 0, members: 0, valueBytes: 0, isResponse: false };
-  let depth = 0;
-  for (let index = 0; index < text.length; index++) {
-    const character = text[index];
-    if (character === '{' || character === '[') {
-      if (depth === 0 && character === '[') outline.members = 1;
-      outline.depth = Math.max(outline.depth, ++depth);
-      outline.valueBytes += COST.container;
-    } else if (character === '}' || character === ']') {
-      depth--;
-    } else if (character === ':') {
-      outline.valueBytes += COST.key;
-    } else if (character === ',') {
-      if (depth === 1 && outline.members > 0) outline.members++;
-      outline.valueBytes += COST.value;
-    } else if (character === '"') {
-      IDENTIFYING_MEMBER.lastIndex = index;
-      const [, name, value] = (depth === 1 && IDENTIFYING_MEMBER.exec(text)) || [];
-      if (name === 'id') outline.id = value && tryParse(value);
-      else if (name) outline.isResponse = true;
-      index = endOfString(text, index);
-    }
-  }
-  return outline;
-}
-
-function endOfString(text: string, start: number): number {
-  for (let end = text.indexOf('"', start + 1); end !== -1; end = text.indexOf('"', end + 1)) {
-    let backslashes = 0;
-    while (text[end - 1 - backslashes] === '\\') backslashes++;
-    if (backslashes % 2 === 0) return end;
-  }
-  return text.length;
-}

@@ -2,7 +2,16 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import t from 'tap';
 import { connect } from 'mcpwire';
-import { answer, error, NETWORK_TRANSPORTS, next, open, result, scripted } from '../../fixtures/scripted/index.js';
+import {
+  answer,
+  error,
+  NETWORK_TRANSPORTS,
+  next,
+  open,
+  result,
+  scripted,
+  until,
+} from '../../fixtures/scripted/index.js';
 
 const [LEGACY, MODERN] = ['2025-11-25', '2026-07-28'];
 const notRun = (message = { id: null }) => error(message, -32603, 'Shutting down.', { 'mcpwire/notRun': true });
@@ -143,4 +152,19 @@ t.test('any answered request proves a connection, so that its loss starts the co
   }
   peer.channel.terminate();
   t.equal(await next(mcp, 'state'), 'closed', 'with none, it counts on');
+});
+
+t.test('a slow probe and the initialize beside it, refused together, use up one renewal and not two', async (t) => {
+  const peer = await scripted(t, async (turn) => {
+    const round = Number(turn.headers.authorization.split(' ')[1]);
+    if (round === 3) return;
+    await until(() => peer.turns.length >= 2 * (round + 1));
+    turn.respond(401);
+  });
+  let round = 0;
+  const renew = async ({ token }) => (round = Number(token) + 1) > 0;
+  t.equal(
+    await (await open(t, peer.url, { auth: { authorizer: () => ({ token: () => `${round}`, renew }) } })).echo(),
+    'hi',
+  );
 });

@@ -15,7 +15,7 @@ import { describeUrl } from '../../wire/redaction.ts';
 import { sseReader, type SseEvent } from '../../wire/sse-reader.ts';
 import { MAX_TIMER_MS, waitAtMost, type Timer } from '../backoff.ts';
 import { tooLarge, type TransportOwner } from '../client-end.ts';
-import { classify } from '../failures.ts';
+import { classify, localError } from '../failures.ts';
 import { challengeIn, redirectsOnlyForSlash, responseIn } from '../leniency.ts';
 import type { Credentials } from './credentials.ts';
 import { isChallenge, isEventStream, redirectToFollow, succeeded, type HttpResponse } from './response.ts';
@@ -98,13 +98,15 @@ export class HttpExchange implements Receiver {
   readonly #options: ExchangeOptions;
   readonly #body = new ByteCollector();
   #resolve!: (response: HttpResponse) => void;
-  #reject!: (error: unknown) => void;
+  #reject!: (error: Error) => void;
   #aborted = false;
 
   #url: URL;
   #redirects = 0;
   #movedTemporarily = false;
   #renewals: { count: number } | undefined;
+  /** The operation's renewals when the request was sent. Requests that are refused together count as one. */
+  #renewalsAtSend = 0;
   #token: string | undefined;
   #helperRun: Promise<Record<string, string>> | undefined;
   #reranHelper = false;
@@ -125,11 +127,11 @@ export class HttpExchange implements Receiver {
       this.#resolve = resolve;
       this.#reject = reject;
     });
-    this.#send(options.after).catch(this.#reject);
+    this.#send(options.after).catch(this.#onCredentialsFailure);
   }
 
   /** Rejects `response` with `reason`, unless it has settled. Says whether the request can have run. */
-  abort(reason: unknown = WITHDRAWN): Outcome {
+  abort(reason: Error = WITHDRAWN): Outcome {
     this.#aborted = true;
     this.clearTimeout();
     this.#reject(reason);
@@ -148,7 +150,7 @@ export class HttpExchange implements Receiver {
     try {
       credentials.onResponse(this.#url, head);
     } catch (error) {
-      this.abort(error);
+      this.abort(localError(error, 'CALLBACK_FAILED', 'unknown'));
     }
     if (this.#aborted) return;
     if (succeeded(head)) {
@@ -182,7 +184,7 @@ export class HttpExchange implements Receiver {
     const body = this.#feedEvents ? undefined : decodeUtf8(this.#body.take());
     if (body) this.#client.owner.observe?.({ type: 'receive', text: body });
     const response = { method: this.#request.method, url: this.#url, status, headers, body };
-    if (!succeeded(response)) return void this.#onRefusal(response).catch(this.#reject);
+    if (!succeeded(response)) return void this.#onRefusal(response).catch(this.#onCredentialsFailure);
     if (this.#redirects > 0 && !this.#movedTemporarily) this.#client.moved.set(this.#request.url, this.#url);
     this.#resolve(response);
   }
@@ -204,6 +206,7 @@ export class HttpExchange implements Receiver {
 
     this.#helperRun = credentials.helper?.run();
     const fromHelper = this.#helperRun && (await owner.whileAuthorizing(this.#helperRun, requestId));
+    this.#renewalsAtSend = this.#renewals?.count ?? 0;
     const token = credentials.authorizer?.token();
     this.#token = typeof token === 'object' ? await owner.whileAuthorizing(Promise.resolve(token), requestId) : token;
     const request = { method, url: this.#url, headers: this.#request.headers, body };
@@ -247,10 +250,15 @@ export class HttpExchange implements Receiver {
   async #renewToken({ status, headers }: HttpResponse): Promise<boolean> {
     const { credentials, owner } = this.#client;
     const renewals = (this.#renewals ??= { count: 0 });
-    if (!credentials.authorizer || renewals.count >= MAX_RENEWALS || this.#aborted) return false;
-    const challenge = { status, header: challengeIn(headers), token: this.#token, attempt: renewals.count++ };
+    const attempt = this.#renewalsAtSend;
+    if (!credentials.authorizer || attempt >= MAX_RENEWALS || this.#aborted) return false;
+    renewals.count = Math.max(renewals.count, attempt + 1);
+    const challenge = { status, header: challengeIn(headers), token: this.#token, attempt };
     return owner.whileAuthorizing(Promise.resolve(credentials.authorizer.renew(challenge)), this.#options.requestId);
   }
+
+  /** No request that may run is on the wire while the credentials are being obtained. */
+  readonly #onCredentialsFailure = (thrown: unknown): void => this.#reject(localError(thrown, 'CALLBACK_FAILED'));
 
   #endEarly(): void {
     this.#sending?.abort();

@@ -52,6 +52,8 @@ const INHERITED = new RegExp(
 const GRACE_MS = 1000;
 /** How long output may trail the exit. A helper that inherited the pipes can hold them open for ever. */
 const TRAILING_OUTPUT_MS = 100;
+/** A killed process takes a moment to go. One that nobody collects never does. */
+const KILL_WAIT_MS = 300;
 const POLL_MS = 20;
 const WINDOWS = process.platform === 'win32';
 
@@ -91,12 +93,15 @@ function startProcess(command: Command, { execa, execaSync }: Execa): ServerProc
   const exit = new Promise<Exit>((resolve) => child.once('exit', (code, signal) => resolve({ code, signal })));
   const exited = exit.then((status) => waitAtMost(TRAILING_OUTPUT_MS, child).then(() => status));
 
+  const untilGroupIsGone = async (ms: number): Promise<void> => {
+    for (let waited = 0; waited < ms && signalGroup(0); waited += POLL_MS) await sleep(POLL_MS);
+  };
   const shutDown = async (): Promise<void> => {
     stdin.end();
     await waitAtMost(GRACE_MS, exit);
     signalGroup('SIGTERM');
-    for (let waited = 0; waited < GRACE_MS && signalGroup(0); waited += POLL_MS) await sleep(POLL_MS);
-    signalGroup('SIGKILL');
+    await untilGroupIsGone(GRACE_MS);
+    if (signalGroup('SIGKILL')) await untilGroupIsGone(KILL_WAIT_MS);
     await waitAtMost(GRACE_MS, exited);
     removeExitHook();
     await dismissWatchdog?.();

@@ -8,7 +8,7 @@
  *   DELETE                       ->  the session ends
  *   any of them                  ->  404: the session is gone, and the client must start a new one
  */
-import { McpwireError, messageOf } from '../../jsonrpc/errors.ts';
+import { McpwireError } from '../../jsonrpc/errors.ts';
 import { isObject, type Id, type Request } from '../../jsonrpc/messages.ts';
 import { encodeUtf8 } from '../../wire/bytes.ts';
 import { firstValue, SSE_TYPE } from '../../wire/header-values.ts';
@@ -195,7 +195,7 @@ export class Session {
       const mayMeanGone = requestId !== undefined || this.getStreamHasOpened;
       return (mayMeanGone ? this.goneError(response) : undefined) ?? responseError(response, owner);
     } catch (error) {
-      return error instanceof McpwireError ? error : new McpwireError('CALLBACK_FAILED', messageOf(error));
+      return error as McpwireError;
     }
   }
 }

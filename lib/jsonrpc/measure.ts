@@ -1,0 +1,59 @@
+/** Measures a message before it is parsed, because 60 MB of `{},{},…` take a gigabyte once they are. */
+import { tryParseJson } from './exact-json.ts';
+
+/** What can be told of a message that is not, or not wholly, parsed. */
+export interface Outline {
+  id?: unknown;
+  isResponse: boolean;
+}
+
+export interface Measures extends Outline {
+  depth: number;
+  /** Of a batch. */
+  members: number;
+  /** What its objects, arrays, keys and values will cost, beside their text. */
+  valueBytes: number;
+}
+
+/** About what each part of a message costs once parsed, in bytes. */
+export const COST = { container: 64, key: 48, value: 8 };
+
+/** A member of the outermost object that says what the message is, and its value if that could be an id. */
+const IDENTIFYING_MEMBER = /"(id|result|error)"\s*:\s*(?:(-?\d+|"(?:[^"\\]|\\.){0,1000}")\s*[,}])?/sy;
+
+/** Walks JSON text without building anything. The text may be cut short. */
+export function measure(text: string): Measures {
+  const measures: Measures = { depth: 0, members: 0, valueBytes: 0, isResponse: false };
+  let depth = 0;
+  for (let index = 0; index < text.length; index++) {
+    const character = text[index];
+    if (character === '{' || character === '[') {
+      if (depth === 0 && character === '[') measures.members = 1;
+      measures.depth = Math.max(measures.depth, ++depth);
+      measures.valueBytes += COST.container;
+    } else if (character === '}' || character === ']') {
+      depth--;
+    } else if (character === ':') {
+      measures.valueBytes += COST.key;
+    } else if (character === ',') {
+      if (depth === 1 && measures.members > 0) measures.members++;
+      measures.valueBytes += COST.value;
+    } else if (character === '"') {
+      IDENTIFYING_MEMBER.lastIndex = index;
+      const [, name, value] = (depth === 1 && IDENTIFYING_MEMBER.exec(text)) || [];
+      if (name === 'id') measures.id = value && tryParseJson(value);
+      else if (name) measures.isResponse = true;
+      index = endOfString(text, index);
+    }
+  }
+  return measures;
+}
+
+function endOfString(text: string, start: number): number {
+  for (let end = text.indexOf('"', start + 1); end !== -1; end = text.indexOf('"', end + 1)) {
+    let backslashes = 0;
+    while (text[end - 1 - backslashes] === '\\') backslashes++;
+    if (backslashes % 2 === 0) return end;
+  }
+  return text.length;
+}
