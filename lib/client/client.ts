@@ -1,5 +1,5 @@
 /** The client as its caller sees it: the same in both eras, on every transport, and across reconnects. */
-import { McpwireError, RpcError } from '../jsonrpc/errors.ts';
+import { McpwireError, messageOf, RpcError } from '../jsonrpc/errors.ts';
 import { wasRounded } from '../jsonrpc/exact-json.ts';
 import type { JsonObject } from '../jsonrpc/messages.ts';
 import type { ProtocolVersion } from '../protocol/revisions.ts';
@@ -176,7 +176,13 @@ export class Client {
   }
 
   /** Sends any notification. Resolves when the transport has taken it. */
-  notify(method: string, params?: Record<string, unknown>, options?: RequestOptions): Promise<void> {
+  async notify(method: string, params?: Record<string, unknown>, options?: RequestOptions): Promise<void> {
+    try {
+      // A transport's failure to write it could not be told from a failure of the connection.
+      JSON.stringify([params, options?.meta]);
+    } catch (cause) {
+      throw new McpwireError('INVALID_ARGUMENT', `${method} cannot be sent: ${messageOf(cause)}`, { cause });
+    }
     return this.#supervisor.call(method, options, (call) => this.#supervisor.notify(call, method, params));
   }
 

@@ -254,7 +254,8 @@ export class Connection implements HttpOwner {
 
     const cause = `The server sent a message with so many values that it would take more than ${maxBytes} bytes`;
     const error = new McpwireError('LIMIT_EXCEEDED', `${cause}. Raise maxMessageBytes.`, { outcome: 'unknown' });
-    if (measures.isResponse) this.report({ type: 'unreadable', error, id: isId(measures.id) ? measures.id : undefined });
+    if (measures.isResponse)
+      this.report({ type: 'unreadable', error, id: isId(measures.id) ? measures.id : undefined });
     else this.report({ type: 'gap', cause });
     return [];
   }

@@ -4,7 +4,14 @@
  * There are two questions. Can the request have run? That is the error's `outcome`, which is set where the error is
  * made. Will the failure pass, and what should be done about it? That is the table below.
  */
-import { INTERNAL_ERROR, McpwireError, messageOf, RpcError, type McpwireErrorCode, type Outcome } from '../jsonrpc/errors.ts';
+import {
+  INTERNAL_ERROR,
+  McpwireError,
+  messageOf,
+  RpcError,
+  type McpwireErrorCode,
+  type Outcome,
+} from '../jsonrpc/errors.ts';
 import { hasNotRunMark } from '../protocol/not-run.ts';
 
 export interface Failure {

@@ -147,4 +147,3 @@ function toBatchMember(value: unknown): Message | Malformed {
   const id = 'id' in member ? member.id : undefined;
   return invalid(`${member.method} cannot be part of a batch.`, { id, isResponse: false });
 }
-

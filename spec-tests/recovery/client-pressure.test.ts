@@ -155,7 +155,8 @@ for (const type of ['application/json', 'text/event-stream']) {
 }
 
 t.test('a moment without file descriptors is not remembered, on any transport', async (t) => {
-  const targets = [...Object.values((await scripted(t)).urls), scriptedStdio(t, 'none').entry];
+  const urls = await Promise.all(NETWORK_TRANSPORTS.map(async (transport) => (await scripted(t)).urls[transport]));
+  const targets = [...urls, scriptedStdio(t, 'none').entry];
   const program = `
     import fs from 'node:fs';
     import { connect } from 'mcpwire';
