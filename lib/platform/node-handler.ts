@@ -87,7 +87,7 @@ export function createHandler(served: Servable, options: HandlerOptions = {}): H
  * import that fails under load, for want of a file descriptor, fails for good.
  */
 export async function loadLibraries(): Promise<typeof import('ws')> {
-  const [ws] = await Promise.all([import('ws'), import('uuid')]);
+  const [ws] = await Promise.all([import('ws'), import('../transports/http/session-id.ts')]);
   return ws;
 }
 

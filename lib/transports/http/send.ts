@@ -47,14 +47,7 @@ export type Fetch = (url: string, init: RequestInit) => Response | Promise<Respo
 /** Firewalls in front of hosted servers refuse a request that has none. */
 export const USER_AGENT = { 'user-agent': `${MCPWIRE.name}/${MCPWIRE.version}` };
 
-export interface TlsOptions {
-  /** The certificates to trust, in PEM, in place of the system's. */
-  ca?: string | Buffer | (string | Buffer)[];
-  /** A client certificate and its key, in PEM. */
-  cert?: string | Buffer;
-  key?: string | Buffer;
-  passphrase?: string;
-}
+export type { TlsOptions } from '../../platform/tls-options.ts';
 
 export function isLoopback({ hostname }: URL): boolean {
   return /^((.+\.)?localhost\.?|127(\.\d+){3}|\[::1\])$/.test(hostname);

@@ -122,5 +122,5 @@ export function tooManySessions({ maxSessions }: Limits): RpcError {
 
 /** Cryptographically secure, since with no token it is all that guards a session. */
 export async function newSessionId(): Promise<string> {
-  return (await import('uuid')).v4();
+  return (await import('./session-id.ts')).v4();
 }
