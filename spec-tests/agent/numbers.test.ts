@@ -5,7 +5,7 @@ import { connectAll } from 'mcpwire/agent';
 import { createServer, listen } from 'mcpwire/server';
 import t from 'tap';
 import { WebSocket } from 'ws';
-import { exactOf } from '../../dist/jsonrpc/exact-json.js';
+import { ExactInteger, exactOf } from '../../dist/jsonrpc/exact-json.js';
 import { textServer, textToolset } from '../../fixtures/agent/text-server.js';
 import { run, SERVER } from '../../fixtures/cli/run.js';
 
@@ -150,6 +150,19 @@ t.test('our server answers a request whose id is one with the same id', async (t
   socket.send(body);
   t.match(String(await once(socket, 'message')), `"id":${ID},"result"`);
   socket.terminate();
+});
+
+t.test("a model reads the digits in a task's result, in both eras", async (t) => {
+  const server = createServer({ name: 'rows', version: '1' });
+  server.tool('go', { task: 'required' }, () => ({ content: [], structuredContent: { row: new ExactInteger(ID) } }));
+  const http = await listen(server);
+  t.teardown(() => http.close());
+  for (const protocolVersion of ['2025-11-25', '2026-07-28']) {
+    const set = await connectAll({ s: http.url }, { waitMs: 60_000, protocolVersion });
+    const [{ content }] = await set.openaiChat.answer([{ id: '1', function: { name: 's__go', arguments: '' } }]);
+    await set.close();
+    t.equal(content, ROW, protocolVersion);
+  }
 });
 
 t.test('it passes over stdio', async (t) => {

@@ -48,8 +48,8 @@ t.test('a tool that asks a question needs a terminal, in both eras', async (t) =
   }
 });
 
-t.test('a zod schema is refused as a form, not sent as an empty one', async (t) => {
-  t.match(await run(['call', url, 'ask-with-zod']), { code: 1, stdout: /requestedSchema takes JSON Schema/ });
+t.test('a form that is given as a zod schema is a question like any other', async (t) => {
+  t.match(await run(['call', url, 'ask-with-zod']), { code: 1, stderr: /Run the command in a terminal/ });
 });
 
 t.test("a tool's nested fields are shown, to a bound where the schema holds itself", async (t) => {
