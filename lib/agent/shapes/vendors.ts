@@ -48,7 +48,7 @@ export const OPENAI: VendorRules = {
   maxTextLength: 10 * MIB,
   maxImageLength: 20_000_000,
   maxMediaLength: 50_000_000,
-  maxMediaCount: 500,
+  maxMediaCount: 1500,
   maxImageSide: Infinity,
   animatedGifs: false,
   maxPdfPages: Infinity,
