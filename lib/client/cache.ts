@@ -28,7 +28,7 @@ export class ResultCache {
     this.#keepsPrivate = keepsPrivate;
   }
 
-  /** An update may name a part of what was read, so it makes every URI that it starts with stale. */
+  /** An update may name a part of a resource, so it also makes stale each cached URI that is a prefix of its own. */
   invalidate(notification: string, uri: unknown): void {
     const stale = STALE_AFTER.get(notification);
     if (stale === undefined) return;
@@ -39,7 +39,7 @@ export class ResultCache {
   }
 
   async through(method: string, params: JsonObject | undefined, fetch: () => Promise<JsonObject>): Promise<JsonObject> {
-    // A result that took answers depends on them.
+    // The result of a retry depends on its answers, which are no part of the key.
     if (params?.inputResponses !== undefined || params?.requestState !== undefined) return fetch();
     const key = keyOf(method, params);
     const entry = this.#entries.get(key);
@@ -49,7 +49,7 @@ export class ResultCache {
     const result = await fetch();
     const { ttlMs, cacheScope } = result;
     this.#delete(key);
-    // A result that crossed a notification may be stale already.
+    // If a notification came while the request was in flight, the result may be stale already.
     const reusable = isComplete(result) && invalidations === this.#invalidations;
     if (reusable && typeof ttlMs === 'number' && ttlMs > 0 && (cacheScope === 'public' || this.#keepsPrivate)) {
       const text = textOf(result);
@@ -80,7 +80,9 @@ function textOf(result: JsonObject): string | undefined {
   }
 }
 
-/** The caller's `_meta` may choose the result, as a tenant's name would. Its progress token and trace context do not. */
+/**
+ * The caller's `_meta` may choose the result, as a tenant's name would. Its progress token and trace context do not.
+ */
 function keyOf(method: string, params: JsonObject | undefined): string {
   const { progressToken: _token, traceparent: _parent, tracestate: _state, ...meta } = metaOf(params) ?? {};
   return `${method} ${stringifyJson({ ...params, _meta: meta })}`;

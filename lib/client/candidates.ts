@@ -26,8 +26,10 @@ export interface Candidate {
   readonly transport: TransportName | 'custom';
   /** The URL or the command, as errors may show it. */
   readonly label: string;
-  /** The same again, but it waits longer for the `endpoint` event. It is tried last, and used to reconnect. */
-  readonly patient?: Candidate;
+  /**
+   * The same HTTP+SSE candidate, with a longer wait for the endpoint event. It is tried last, and used to reconnect.
+   */
+  readonly withLongerWait?: Candidate;
   /** The transport has no heartbeat of its own. */
   readonly needsPing?: boolean;
   open(owner: HttpOwner): ClientTransport | Promise<ClientTransport>;
@@ -37,7 +39,9 @@ type UrlEntry = Extract<ServerEntry, { url: string }>;
 type Address =
   { command: Command } | ({ url: URL; first: NetworkTransport } & Pick<UrlEntry, 'headers' | 'headersHelper'>);
 
-/** A stream with no `endpoint` event may be a Streamable HTTP server's GET stream, or its server may be slow to start. */
+/**
+ * A stream with no `endpoint` event may be a Streamable HTTP server's GET stream, or its server may be slow to start.
+ */
 const FIRST_ENDPOINT_WAIT_MS = 3000;
 const SECOND_ENDPOINT_WAIT_MS = 15_000;
 
@@ -123,8 +127,8 @@ function urlCandidates(
   const at = (url: URL, first: TransportName): Candidate[] => {
     const { streamable, sse } = httpCandidates(url, credentialsFor(url), settings);
     if (pinned) return [pinned === 'sse' ? sse(Infinity) : streamable];
-    const hastySse = { ...sse(FIRST_ENDPOINT_WAIT_MS), patient: sse(SECOND_ENDPOINT_WAIT_MS) };
-    return first === 'sse' ? [hastySse, streamable] : [streamable, hastySse];
+    const firstSse = { ...sse(FIRST_ENDPOINT_WAIT_MS), withLongerWait: sse(SECOND_ENDPOINT_WAIT_MS) };
+    return first === 'sse' ? [firstSse, streamable] : [streamable, firstSse];
   };
   if (pinned || url.pathname !== '/') return at(url, first);
   const withPath = (path: string): URL => new URL(path + url.search, url);

@@ -123,7 +123,10 @@ export class Client {
     return { values: [], ...(completion as Partial<mcp.Completion>) };
   }
 
-  /** Follows a resource, across reconnects, until the returned function is called. Updates are `notification` events too. */
+  /**
+   * Follows a resource, across reconnects, until the returned function is called. Updates are `notification` events
+   * too.
+   */
   async subscribe(
     uri: string,
     onUpdate?: (uri: string) => unknown,
@@ -157,7 +160,7 @@ export class Client {
     await this.#run('logging/setLevel', options, (call, era) => era.setLogLevel(call, level));
   }
 
-  /** Replaces the `roots` that `connect` was given, and tells a server that can hear of it. */
+  /** Replaces the `roots` that `connect` was given, and notifies a legacy server of the change. */
   async setRoots(roots: NonNullable<ConnectOptions['roots']>, options?: RequestOptions): Promise<void> {
     if (!Array.isArray(roots) && typeof roots !== 'function') {
       throw new McpwireError('INVALID_ARGUMENT', 'The roots must be an array of { uri, name? }, or a function.');
@@ -224,7 +227,10 @@ export class Client {
     return this;
   }
 
-  /** Carries a request to its final result. One in the background does not count as proof that the server is sound. */
+  /**
+   * One call, from its first request to its final result. One in the `background` does not reset the reconnect
+   * attempts.
+   */
   #request(
     method: string,
     params: JsonObject | undefined,
@@ -235,6 +241,7 @@ export class Client {
     return this.#supervisor.call(name, options, (call) => this.#carry(call, method, params, isComplete, background));
   }
 
+  /** Sends a request, and sends it again with the answers for as long as its result is `input_required`. */
   async #carry(
     call: Call,
     method: string,

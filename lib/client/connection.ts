@@ -64,7 +64,9 @@ export class Connection implements HttpOwner {
   readonly forwarder: Forwarder | undefined;
   readonly observe: ((event: WireEvent) => void) | undefined;
   handshakeRenewals: { count: number } | undefined;
-  /** Sees each notification first, and says whether it took it. The era takes those about the connection itself. */
+  /**
+   * Set by the era, which handles cancellations and acknowledgments itself. True means that it took the notification.
+   */
   intercept: ((notification: Notification) => boolean) | undefined;
   /** Why the connection ended, once it has. */
   cause: McpwireError | undefined;
@@ -78,7 +80,7 @@ export class Connection implements HttpOwner {
   readonly #dispatcher: Dispatcher<ClientArrival>;
   /** The call of each request in flight. */
   readonly #calls = new InFlight<Id, Call>();
-  /** The end of stderr and of what was skipped, which is often the only account of why a server died. */
+  /** The end of stderr and of what was skipped, which often is all that says why a server died. */
   readonly #recentOutput: string[] = [];
   readonly #endListeners = new Set<(cause: McpwireError) => void>();
   #transport: ClientTransport | undefined;
@@ -172,7 +174,10 @@ export class Connection implements HttpOwner {
     return (this.#closing ??= waitAtMost(CLOSE_WAIT_MS, (async () => this.#transport?.close())()));
   }
 
-  /** Lets each request in flight learn its own fate first: one that is refused and did not run can be sent again. */
+  /**
+   * Waits for the requests in flight, because each one's own failure may show that it did not run and can be sent
+   * again.
+   */
   async closeWhenIdle(): Promise<void> {
     if (!this.idle) await new Promise<void>((resolve) => (this.#onIdle = resolve));
     await this.close();

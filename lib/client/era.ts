@@ -1,4 +1,7 @@
-/** A connection whose handshake is done. `legacy.ts` and `modern.ts` each implement this; nothing above them knows which. */
+/**
+ * A connection whose handshake is done. `legacy.ts` and `modern.ts` each implement this; nothing above them knows
+ * which.
+ */
 import type { JsonObject } from '../jsonrpc/messages.ts';
 import type { Revision } from '../protocol/revisions.ts';
 import type { ClientCapabilities, LogLevel } from '../protocol/types.ts';
@@ -22,15 +25,17 @@ export interface Era {
   /** Sends one request, and gives its result as it came: that may be `input_required`, or a task. */
   request(call: Call, method: string, params: JsonObject | undefined): Promise<JsonObject>;
   setLogLevel(call: Call, level: LogLevel): Promise<void>;
-  /** Tells the server, if it can hear of it. */
+  /** Sends `notifications/roots/list_changed`, where the era has it. */
   rootsChanged(): Promise<void>;
   /** Rejects if the server refuses. */
   subscribe(topics: readonly Topic[], meta: JsonObject | undefined): Promise<ServerSubscription>;
-  /** After the server was unreachable: whether it still holds what it held for this connection. Rejects if it still is. */
+  /** After the server was unreachable: whether its session is still there. Rejects if it is still unreachable. */
   survived(): Promise<boolean>;
 }
 
-/** What a client can hear of: the URI of a resource, the changes to a list, or what an extension adds to a listen. */
+/**
+ * What a client can subscribe to: the URI of a resource, the changes to a list, or what an extension adds to a listen.
+ */
 export type Topic = string | ListTopic | { readonly filter: JsonObject };
 
 export interface ListTopic {

@@ -1,4 +1,4 @@
-/** What a program adds to `connectSupervisor` when it passes a server's messages on to a client of its own. */
+/** What a bridge adds to `connectSupervisor`, because it passes a server's messages on to a client of its own. */
 import type { Notification } from '../jsonrpc/messages.ts';
 import type { Revision } from '../protocol/revisions.ts';
 import type { Call } from './call.ts';

@@ -6,7 +6,7 @@
  *   a result, or -32022, that lists revisions             of the newest that we share
  *   -32021, or -32020 over Streamable HTTP                modern
  *   any other result or error; another 4xx, 500 or 501    legacy: send initialize
- *   no answer in 3 s                                      legacy, unless the answer comes with that to initialize
+ *   no response within SILENCE_MS                         legacy, unless it responds while initialize is tried
  *   the end of the process or the socket                  legacy: start it again, and send initialize first
  *   401, 403, 429, another 5xx, no connection             not known, and that is reported
  *
@@ -31,7 +31,7 @@ import { ModernEra, ModernRequests } from './modern.ts';
 import type { Settings } from './options.ts';
 
 const SILENCE_MS = 3000;
-/** A server that has just woken up may answer `initialize` a little before the probe. */
+/** A server that was slow to start may respond to `initialize` a little before it responds to the probe. */
 const LATE_PROBE_MS = 250;
 /** The requests of a handshake have no deadline but the handshake's own. */
 const NO_DEADLINE = { timeoutMs: Infinity, maxTotalMs: Infinity };
@@ -54,7 +54,9 @@ export interface HandshakeOptions {
 /** What the probe found. */
 interface Finding {
   readonly revision: Revision;
-  /** What a modern server said of itself. A modern revision without this is one to probe again with. */
+  /**
+   * The result of `server/discover`. If a modern `revision` comes without it, the probe is sent again in that revision.
+   */
   readonly discovered?: JsonObject;
 }
 
@@ -118,7 +120,7 @@ export class Handshake {
         const failure = isModernError(error) ? undefined : httpFailureBehind(error);
         const wrongEndpoint = classify(failure).wrongEndpoint || kindOf(failure) === 'timeout';
         if (this.signal.aborted || candidates.length === 1 || !wrongEndpoint) throw error;
-        if (kindOf(failure) === 'timeout' && candidate.patient) queue.push(candidate.patient);
+        if (kindOf(failure) === 'timeout' && candidate.withLongerWait) queue.push(candidate.withLongerWait);
         if (candidate === queue[0]) firstStatus = failure?.status;
       }
     }
@@ -163,7 +165,7 @@ export class Handshake {
     const preferred = previous ? undefined : this.#connection!.forwarder?.revision;
     const asPreferred = preferred && (await this.#initializeAsPreferred(preferred));
     if (asPreferred) return asPreferred;
-    // A server that was modern did not die of the probe, so it is given a second one.
+    // A legacy server may exit on the probe. One that was modern before had another cause, so it is probed again.
     for (let probes = previous?.revision.era === 'modern' ? 2 : 1; probes > 0; probes--) {
       try {
         return await this.#probeThenInitialize();
@@ -192,7 +194,10 @@ export class Handshake {
     return undefined;
   }
 
-  /** A server that refuses this is probed. So is one that gives no session, since it could ask no questions without. */
+  /**
+   * A bridge first offers its own client's revision. A server that refuses it is probed. So is one that gives no
+   * session, because a legacy server cannot ask questions without one.
+   */
   async #initializeAsPreferred(revision: Revision): Promise<Era | undefined> {
     let era: LegacyEra;
     try {
@@ -235,7 +240,7 @@ export class Handshake {
       : this.#startLegacy(await this.#initialize(finding.revision));
   }
 
-  /** After silence the probe is left in flight, because a cancellation would be one more message to trip over. */
+  /** After silence the probe is left in flight, because a legacy server might fail on a cancellation too. */
   async #isSilent(probe: Promise<unknown>): Promise<boolean> {
     let deadline!: Deadline;
     const silence = new Promise<true>((resolve) => (deadline = new Deadline(SILENCE_MS, () => resolve(true))));
@@ -289,7 +294,7 @@ export class Handshake {
     return new ModernEra(requests, discovered, this.#candidate.transport === 'streamable-http');
   }
 
-  // The account of what was tried
+  // The record of what was tried
 
   async #step<T>(method: string, send: (call: Call) => Promise<T>): Promise<T> {
     const connection = this.#connection!;
@@ -322,7 +327,8 @@ function readProbeFailure(error: unknown, asked: Revision, { transport }: Candid
     if (error.code === UNSUPPORTED_VERSION) {
       return { revision: newestShared(isObject(error.data) ? [error.data.supported ?? []].flat() : []) };
     }
-    // Where we send no headers, a relay has passed the request on over HTTP without them. It cannot carry the modern era.
+    // Where we send no headers, a relay has passed the request on over HTTP without them. It cannot carry the modern
+    // era.
     if (error.code === HEADER_MISMATCH && transport !== 'streamable-http') return LEGACY;
     return isModernError(error) ? { revision: asked, discovered: {} } : LEGACY;
   }

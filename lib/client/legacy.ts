@@ -79,7 +79,8 @@ export class LegacyEra implements Era {
 
   request(call: Call, method: string, params: JsonObject | undefined): Promise<JsonObject> {
     const result = this.connection.request(call, method, params);
-    // A server with sessions that is replaced by one of another revision says 404. One with none has only this.
+    // The server may be replaced by one of another revision. With a session we get a 404; without, only a refusal shows
+    // it.
     return this.connection.sessionless ? result.catch((error: unknown) => this.#checkRevision(error)) : result;
   }
 

@@ -9,7 +9,7 @@ import { METHODS } from '../protocol/methods.ts';
 import type { Revision } from '../protocol/revisions.ts';
 import type { CallToolResult, Implementation, ServerCapabilities } from '../protocol/types.ts';
 import type { TransportOwner } from '../transports/client-end.ts';
-import { idOfResponse, parseIgnoringMark, responseIn } from '../transports/leniency.ts';
+import { idOfResponse, parseIgnoringBom, responseIn } from '../transports/leniency.ts';
 
 type Reader = Pick<TransportOwner, 'awaits' | 'report'>;
 
@@ -23,7 +23,7 @@ export interface ServerFacts {
 
 /** The messages in a line, frame, body or event. Banners and logs are skipped. */
 export function parseMessages(text: string, revision: Revision | undefined, reader: Reader): Message[] {
-  const value = parseIgnoringMark(text);
+  const value = parseIgnoringBom(text);
   if (faultIn(value) === undefined) return [value as Message];
   if (value === undefined) return messagesInBadJson(text, reader);
 
@@ -36,7 +36,10 @@ export function parseMessages(text: string, revision: Revision | undefined, read
   return messages;
 }
 
-/** Output with no line break of its own lands in front of the next response. And Python writes NaN, which is not JSON. */
+/**
+ * Two faults: a server prints text with no newline, which then stands before a response; or it writes NaN, as Python
+ * does.
+ */
 function messagesInBadJson(text: string, reader: Reader): Message[] {
   const start = text.indexOf('{');
   const response = start > 0 ? responseIn(text.slice(start)) : undefined;
@@ -63,7 +66,10 @@ function repairMessage(value: unknown, reader: Reader): Message | undefined {
   return undefined;
 }
 
-/** Serializers write null for what is absent, and [] for {}. Hand-written servers forget `jsonrpc`, or send an error as text. */
+/**
+ * Serializers write null for what is absent, and [] for {}. Hand-written servers forget `jsonrpc`, or send an error as
+ * text.
+ */
 function repairFields(value: JsonObject): JsonObject {
   const fields = Object.fromEntries(Object.entries(value).filter(([, member]) => member !== null));
   if (value.result === null && !fields.error && !fields.method) fields.result = {};
@@ -85,8 +91,8 @@ export function httpFailureBehind(error: unknown): McpwireError | undefined {
 }
 
 /**
- * Whether a modern request may have reached a legacy server. Those refuse it with any 400, or by asking for `initialize`.
- * A modern server's ordinary refusals are left out, so that they cost no probe.
+ * Whether a modern request may have reached a legacy server. Those refuse it with any 400, or by asking for
+ * `initialize`. A modern server's ordinary refusals are left out, so that they cost no probe.
  */
 export function mayComeFromLegacyServer(error: unknown): boolean {
   if (error instanceof RpcError) {

@@ -25,9 +25,9 @@ const MAX_ASKING = 8;
 const SMALL_LISTEN = 32;
 /** A new listen takes over those that are up to this many times its size. */
 const TAKEOVER_RATIO = 4;
-/** The longest that requests wait for a listen that nobody awaits. */
+/** The longest that requests wait for `listsOpening`. */
 const LIST_WAIT_MS = 1000;
-/** For a refusal that does not look transient. It may still pass, as when a resource comes back. */
+/** For a refusal that does not look transient. It may still end, as when a resource comes back. */
 const SLOW_DELAYS = { initialDelayMs: 1000, maxDelayMs: 300_000 };
 
 export interface Subscriber {
@@ -75,7 +75,10 @@ interface Attachment {
 }
 
 export class Subscriptions {
-  /** While set, requests should wait for it, so that a listener who has just come hears of what they cause. */
+  /**
+   * Set while the listen for list changes opens. Requests wait for it, so that the changes that they cause are not
+   * missed.
+   */
   listsOpening: Promise<void> | undefined;
   readonly #events: Events;
   readonly #onGap: (cause: string) => void;
@@ -125,7 +128,9 @@ export class Subscriptions {
     this.listsOpening = opening;
   }
 
-  /** Tells the subscribers of an update. Says whether it is only from a listen that still covers a URI that was dropped. */
+  /**
+   * Tells the subscribers of an update. Says whether it is only from a listen that still covers a URI that was dropped.
+   */
   deliver({ method, params }: Notification): 'unwanted' | undefined {
     const updated = params?.uri;
     if (method !== 'notifications/resources/updated' || typeof updated !== 'string') return undefined;
@@ -217,7 +222,9 @@ export class Subscriptions {
     while (attachment.asking.size > 0) await Promise.all(attachment.asking);
   }
 
-  /** Asks for one subscription that covers `entries`, and what is still wanted of those that it replaces. Never rejects. */
+  /**
+   * Asks for one subscription that covers `entries`, and what is still wanted of those that it replaces. Never rejects.
+   */
   async #ask(attachment: Attachment, entries: readonly Entry[], replaced: readonly Held[] = []): Promise<void> {
     if (attachment !== this.#attachment) return;
     for (const held of replaced) held.handedOver = new Set(held.wanted);
@@ -241,7 +248,7 @@ export class Subscriptions {
     await Promise.all([...replaced.map((old) => this.#cancel(attachment, old)), this.#shrink(attachment, held)]);
   }
 
-  /** One topic may be the cause, and must cost no other. So the rest are asked for without it, by halves. */
+  /** One topic may have caused the refusal, and must not make the others fail. So each half is asked for by itself. */
   async #onRefused(attachment: Attachment, entries: readonly Entry[], merged: boolean, error: unknown): Promise<void> {
     if (attachment !== this.#attachment || entries.length === 0) return;
     const divisible = mayBeAboutOneTopic(error, entries);
@@ -382,7 +389,9 @@ function takeOverSmaller({ era, held }: Attachment, count: number): Held[] {
   return taken;
 }
 
-/** An internal error is usually about the whole server. It is put down to one topic if a caller waits, or if it lasts. */
+/**
+ * An internal error is usually about the whole server. One topic is suspected only if a caller waits, or if it lasts.
+ */
 function mayBeAboutOneTopic(error: unknown, entries: readonly Entry[]): boolean {
   const kind = kindOf(error);
   if (kind === 'serverError') return entries.some(({ waiters, failures }) => waiters.length > 0 || failures > 3);
@@ -390,7 +399,9 @@ function mayBeAboutOneTopic(error: unknown, entries: readonly Entry[]): boolean 
   return kind === 'notServed' || error.status === 403;
 }
 
-/** A listen would keep its connection open. A legacy subscription needs no word, because it ends with its session. */
+/**
+ * A listen would keep its connection open. A legacy subscription is not cancelled, because it ends with its session.
+ */
 function cancelListen(subscription: ServerSubscription): void {
   if (subscription.ended) void subscription.cancel();
 }

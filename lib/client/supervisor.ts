@@ -78,7 +78,7 @@ export class Supervisor implements ConnectionListener {
   #cause: McpwireError | undefined;
   /** The server was only unreachable, so its session may still be there. */
   #sessionMaySurvive = false;
-  /** Attempts to connect since a connection last proved sound. */
+  /** Attempts to connect since a connection last served a request, or lasted for `LONG_LIVED_MS`. */
   #attempts = 0;
   #connectedAt = 0;
   #reconnecting: Promise<void> | undefined;
@@ -109,7 +109,10 @@ export class Supervisor implements ConnectionListener {
 
   // Calls
 
-  /** Runs `work` as one call, which gets its progress and is stopped if the client closes. Errors are restated for the caller. */
+  /**
+   * Runs `work` as one call, which gets its progress and is stopped if the client closes. Errors are restated for the
+   * caller.
+   */
   async call<T>(name: string, options: CallOptions | undefined, work: (call: Call) => Promise<T>): Promise<T> {
     const { meta } = this.#settings;
     const call = new Call(this.#settings, options);
@@ -182,12 +185,12 @@ export class Supervisor implements ConnectionListener {
     }
   }
 
-  /** A request of the caller's was answered, even with an error, so the server is not in a crash loop. */
+  /** A request of the caller's got a response, even an error, so the server is not in a crash loop. */
   resetAttempts(): void {
     if (this.#state === 'connected') this.#attempts = 0;
   }
 
-  /** Whatever ends the wait, the request was not sent, and the real cause is why there is no connection. */
+  /** If the wait fails, the outcome is `unsent`, and the error also says why there is no connection. */
   async #waitForConnection(call: Call): Promise<Era> {
     const connected = async (): Promise<Era> => {
       if (this.#state === 'reconnecting') await (this.#reconnecting ?? this.#reconnect());
@@ -246,7 +249,7 @@ export class Supervisor implements ConnectionListener {
     }
     const { candidate, era } = await handshake.run(this.#candidates, previous);
     const { connection } = era;
-    this.#candidates = [candidate.patient ?? candidate];
+    this.#candidates = [candidate.withLongerWait ?? candidate];
     this.#connections.add(connection);
     try {
       await this.#restore(era);
@@ -283,7 +286,7 @@ export class Supervisor implements ConnectionListener {
     else this.#events.emit('state', 'connected');
   }
 
-  /** A lost session is replaced at once, because its server is there and well. */
+  /** A lost session is replaced at once, because its server is up. */
   #delayAfter({ code, retryAfterMs }: McpwireError): number {
     if (code === 'SESSION_LOST' && this.#attempts === 0) return 0;
     return backoffMs(this.#attempts, retryAfterMs, this.#settings.backoff);

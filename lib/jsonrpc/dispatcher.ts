@@ -21,7 +21,7 @@ export class Incoming<A extends Arrival = Arrival> {
     this.arrival = arrival;
   }
 
-  /** Made on first use: most handlers never look, and a controller costs more than the rest of the dispatch. */
+  /** Made on first use: most handlers never read it, and an `AbortController` is costly to make. */
   get signal(): AbortSignal {
     return (this.#controller ??= new AbortController()).signal;
   }
@@ -67,14 +67,16 @@ export interface DispatcherOptions<A extends Arrival> {
   onNotification(notification: Notification, arrival: A): void;
   /** A response to nothing that is in flight. */
   onStray?(response: Response): void;
-  /** Requests of theirs past this many are refused. Reading never stops: the response that a handler awaits may be next. */
+  /**
+   * Requests of theirs past this many are refused. Reading never stops: the response that a handler awaits may be next.
+   */
   maxInFlight: number;
   /** Ids for our requests, where a counter from 1 is not unique enough. */
   nextId?: () => Id;
 }
 
 /** A request of ours. */
-export interface Call {
+export interface SentRequest {
   readonly id: Id;
   readonly result: Promise<JsonObject>;
 }
@@ -110,7 +112,7 @@ export class Dispatcher<A extends Arrival = Arrival> {
     return this.#ours.get(id) !== undefined;
   }
 
-  call(route: Route, method: string, params?: JsonObject, mirrored?: Record<string, string>): Call {
+  call(route: Route, method: string, params?: JsonObject, mirrored?: Record<string, string>): SentRequest {
     const id = this.#options.nextId?.() ?? ++this.#lastId;
     const result = new Promise<JsonObject>((resolve, reject) => {
       if (this.#closed) throw new McpwireError('CONNECTION_LOST', `The connection ended before ${method} was sent.`);
@@ -135,7 +137,7 @@ export class Dispatcher<A extends Arrival = Arrival> {
     return undefined;
   };
 
-  /** Fails a request of ours, with no word to the peer. */
+  /** Fails a request of ours, and tells the peer nothing. */
   fail(id: Id, error: Error): void {
     this.#take(id)?.reject(error);
   }

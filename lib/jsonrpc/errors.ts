@@ -1,5 +1,5 @@
 /**
- * Two kinds of failure, never confused: the peer answered with an error (`RpcError`), or something went wrong on
+ * Two kinds of failure, never confused: the peer sent an error response (`RpcError`), or something went wrong on
  * this side or on the way (`McpwireError`).
  */
 import { exactOf, stringifyJson } from './exact-json.ts';

@@ -1,9 +1,9 @@
 /**
  * A map whose entries come and go with each request.
  *
- * When V8 rebuilds a Map's table, the old table keeps its entries and points to the new one. Once a Map has grown old,
- * every request that passes through it therefore outlives the young collections, which cost a third of a call's time.
- * Moving to a new Map now and then breaks that chain.
+ * When V8 rebuilds a Map's table, the old table keeps its entries and points to the new one. Once a table is in the old
+ * generation, that chain keeps every later entry alive until a full garbage collection, and each minor one has to copy
+ * them. Moving to a new Map now and then breaks the chain.
  */
 const DELETIONS_PER_MAP = 256;
 

@@ -1,4 +1,4 @@
-/** Measures a message before it is parsed, because 60 MB of `{},{},…` take a gigabyte once they are. */
+/** Measures a message before it is parsed, because a text such as `{},{},…` takes many times its size once parsed. */
 import { tryParseJson } from './exact-json.ts';
 
 /** What can be told of a message that is not, or not wholly, parsed. */

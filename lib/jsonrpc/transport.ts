@@ -2,7 +2,7 @@
  * The seam between the dispatcher and every transport.
  *
  * A transport is not a pipe of unrelated messages. Over HTTP each request is an exchange of its own, which can fail
- * or be cancelled alone, so the seam keeps the link between a request and its answer in both directions.
+ * or be cancelled alone, so the seam keeps the link between a request and its response in both directions.
  */
 import type { Outcome } from './errors.ts';
 import type { Message, Notification, Request, Response } from './messages.ts';
@@ -26,14 +26,15 @@ export interface Exchange {
 /** Withdraws a request in the transport's own way. Returns `'unsent'` if the request never left. */
 export type Cancel = (reason: string) => Outcome | void;
 
+/** What a transport says about an incoming message. */
 export interface Arrival {
-  /** Where the messages that this one causes belong. */
+  /** Where to send the messages that this one causes, such as its progress. */
   readonly route: Route;
 }
 
 /**
  * Takes one incoming message. A request's response is the return value, so the code that read the request also
- * writes its answer. There is none for other messages, nor for a request that was cancelled.
+ * writes its response. There is none for other messages, nor for a request that was cancelled.
  */
 export type Receive<A extends Arrival = Arrival> = (
   message: Message,

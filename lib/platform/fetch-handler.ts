@@ -1,9 +1,9 @@
 /**
  * `createFetchHandler`: the router on `Request` and `Response`.
  *
- * Workers set the rules here. Nothing may start at module scope, so the server starts with its first request. A timer
- * lives only as long as the request that made it, and one request may not write to another's stream, so each request
- * has a clock of its own.
+ * Cloudflare Workers is the strictest runtime, so its rules hold here. Nothing may start at module scope, so the server
+ * starts with its first request. A timer lives only as long as the request that made it, and one request may not write
+ * to another's stream, so each request has a clock of its own.
  */
 import { serverState, type StateOptions } from '../server/dispatch.ts';
 import type { Servable } from '../server/service.ts';
@@ -39,8 +39,8 @@ export function createFetchHandler(served: Servable, options: FetchHandlerOption
   let stop = options.store && server.start();
   let closed: Promise<void> | undefined;
 
-  // A Worker that is not given its context may be stopped in the middle of a request, which then never gives back
-  // what it holds. Its clock stops too, and that shows it.
+  // Without `waitUntil`, a Worker may drop a request halfway, and that request would count toward the limits for ever.
+  // Its clock stops too, so the other requests can find it and release it.
   connections.timers.add((now) => {
     for (const reply of connections.replies.values()) {
       if (now - reply.tickedAt < STOPPED_MS) continue;

@@ -1,6 +1,6 @@
 /**
- * Sending HTTP on Node, with undici's `dispatch`, which costs a tenth of `fetch`. A request goes to its origin directly
- * or through the proxy that the environment names, with the caller's TLS settings.
+ * Sending HTTP on Node, with undici's `dispatch`, which takes far less CPU than `fetch`. A request goes to its origin
+ * directly or through the proxy that the environment names, with the caller's TLS settings.
  */
 import type { Socket } from 'node:net';
 import { unescape } from 'node:querystring';
@@ -36,8 +36,8 @@ export function proxyFor(url: URL, env: NodeJS.ProcessEnv = process.env): string
 }
 
 /**
- * An agent for the origin of `url`. Only undici's pool is loaded: the whole package takes three times as
- * long, and makes itself the host's global dispatcher.
+ * An agent for the origin of `url`. Only undici's pool is loaded: the whole package is slow to load, and makes
+ * itself the host's global dispatcher.
  */
 export async function createAgent(url: URL, tls?: TlsOptions): Promise<Agent> {
   // undici's own timeouts would end a quiet stream after five minutes. The client keeps its own deadlines.
@@ -51,7 +51,10 @@ export async function createAgent(url: URL, tls?: TlsOptions): Promise<Agent> {
   return new ProxyAgent({ ...options, uri, requestTls: { ...tls }, proxyTls: { ca: tls?.ca } });
 }
 
-/** A plain `http://` request goes to a proxy as a request for the whole URL. Many proxies allow CONNECT only to port 443. */
+/**
+ * A plain `http://` request goes to a proxy as a request for the whole URL. Many proxies allow CONNECT only to port
+ * 443.
+ */
 function forwardingTo({ origin, username, password }: URL, pool: Agent): Agent {
   const login = Buffer.from(unescape(`${username}:${password}`)).toString('base64');
   const credentials = username || password ? { 'proxy-authorization': `Basic ${login}` } : {};

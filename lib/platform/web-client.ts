@@ -7,7 +7,7 @@ import { newStandardWebSocket, WebSocketClient, type WebSocketRuntime } from './
 
 const { navigator, location } = globalThis as { navigator?: { userAgent?: string }; location?: { origin: string } };
 
-/** A browser sends its own `User-Agent`, and one of ours would need the server's leave under CORS. */
+/** A browser sends its own `User-Agent`, and one of ours would need the server's permission under CORS. */
 export const DEFAULT_HEADERS: typeof node.DEFAULT_HEADERS = navigator?.userAgent?.startsWith('Mozilla/')
   ? {}
   : USER_AGENT;
@@ -15,7 +15,8 @@ export const DEFAULT_HEADERS: typeof node.DEFAULT_HEADERS = navigator?.userAgent
 export const WEBSOCKET_CAN_PING: boolean = false;
 
 export const createSender: typeof node.createSender = async (url, tls, givenFetch) => {
-  // A browser hides where a redirect leads. Within the page's own origin, it can be told to follow those that stay there.
+  // A browser hides where a redirect leads. Within the page's own origin, it can be told to follow those that stay
+  // there.
   const redirects = url.origin === location?.origin ? ({ mode: 'same-origin', redirect: 'follow' } as const) : {};
   return new FetchSender(givenFetch ?? ((url, init) => fetch(url, { ...init, ...redirects })), tls);
 };

@@ -21,7 +21,9 @@ export interface Caller extends Arrival {
   readonly listens?: Set<() => void>;
   /** The transport has already refused the request with this error. Middleware still sees it; no method does. */
   readonly refusal?: RpcError | undefined;
-  /** Where headers repeat arguments, for a service that learns only later which: throws the refusal if they differ. */
+  /**
+   * Throws if the `Mcp-Param-*` headers differ from these arguments. For a bridge, which learns a tool's schema late.
+   */
   readonly requireMirrored?: (parameters: readonly MirroredParameter[]) => void;
 }
 
@@ -62,11 +64,11 @@ export interface Session {
   readonly dispatcher: Dispatcher<Caller>;
   /** For messages that belong to no request: the channel, or the GET stream. */
   readonly route: Route;
-  /** This and `watch` reject with a refusal if the session would remember too much. */
   /** Only on a channel. Undefined while the client keeps up; otherwise it resolves when the client has read enough. */
   room?(): Promise<void> | undefined;
   /** Only on a channel: reads nothing more of the client's until the promise resolves. */
   pauseInput?(until: Promise<void>): void;
+  /** This and `watch` reject with a refusal if the session would remember too much. */
   update(changes: SessionState): Promise<void>;
   /** Resolves false, and adds none, if the session would then watch more than `maxTopics`. */
   watch(topics: readonly Topic[], maxTopics: number): Promise<boolean>;

@@ -12,7 +12,7 @@ export interface Method {
   readonly opening?: true;
   /** Its modern result carries `ttlMs` and `cacheScope`. */
   readonly cacheable?: true;
-  /** The parameter that `Mcp-Name` repeats. With `name` or `uri`, the method may answer `input_required`. */
+  /** The parameter that `Mcp-Name` repeats. With `name` or `uri`, the result may be `input_required`. */
   readonly named?: 'name' | 'uri' | 'taskId';
 }
 

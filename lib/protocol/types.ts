@@ -77,7 +77,7 @@ export type Content = TextContent | MediaContent | ResourceLink | EmbeddedResour
 
 // Tools
 
-/** A server's own word about a tool: no more trustworthy than the server. */
+/** What a server says of its own tool. Trust it no more than the server. */
 export interface ToolAnnotations extends Open {
   title?: string;
   readOnlyHint?: boolean;

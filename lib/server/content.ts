@@ -1,6 +1,6 @@
 /**
  * What a handler returned, made to fit the client's revision. The common clients parse strictly, and one bad member
- * costs the whole message. So what can be mended is, and the rest is an error that names the cause.
+ * costs the whole message. So what can be converted is, and the rest is an error that names the cause.
  */
 import { isObject, type JsonObject } from '../jsonrpc/messages.ts';
 import type { Revision } from '../protocol/revisions.ts';

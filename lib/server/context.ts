@@ -15,7 +15,10 @@ import type { ClientState } from './client-state.ts';
 import type { HandlerContext, ServerContext } from './definitions.ts';
 import { PendingInput } from './input.ts';
 
-/** A handler that loops on `await progress()` lets the event loop turn after this many, or it would serve nobody else. */
+/**
+ * A handler that loops on `await progress()` lets the event loop turn after this many, or no other request would be
+ * served.
+ */
 const NOTIFICATIONS_PER_TURN = 64;
 
 export class RequestContext implements ServerContext {
@@ -98,7 +101,7 @@ export class RequestContext implements ServerContext {
           message: message ?? undefined,
         });
       }
-      await this.#takeTurns();
+      await this.#yieldNowAndThen();
     };
   }
 
@@ -110,7 +113,7 @@ export class RequestContext implements ServerContext {
       } else if (logLevel && LOG_LEVELS.indexOf(level) >= LOG_LEVELS.indexOf(logLevel)) {
         await this.notify('notifications/message', { level, logger: logger ?? undefined, data: data ?? null });
       }
-      await this.#takeTurns();
+      await this.#yieldNowAndThen();
     };
   }
 
@@ -130,7 +133,7 @@ export class RequestContext implements ServerContext {
     return this.caller.session?.state.clientInfo ?? (method === 'initialize' && params?.clientInfo);
   }
 
-  #takeTurns(): Promise<void> | undefined {
+  #yieldNowAndThen(): Promise<void> | undefined {
     return ++this.#notifications % NOTIFICATIONS_PER_TURN === 0 ? sleep(0) : undefined;
   }
 }

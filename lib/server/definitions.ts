@@ -87,7 +87,9 @@ export type Untyped = Record<string, any>;
 
 export type ArgumentsOf<S> = TypeOf<S, 'output', Untyped>;
 
-/** What a Standard Schema or a bare shape takes or gives. TypeScript cannot read JSON Schema, which gets `Otherwise`. */
+/**
+ * What a Standard Schema or a bare shape takes or gives. TypeScript cannot read JSON Schema, which gets `Otherwise`.
+ */
 export type TypeOf<S, Side extends 'input' | 'output', Otherwise> = S extends { '~standard': { types?: infer Types } }
   ? NonNullable<Types>[Side & keyof NonNullable<Types>] extends infer Type
     ? [Type] extends [never]
@@ -122,8 +124,8 @@ export interface ToolDefinition<S extends Schema = Schema> extends Definition {
   /** Runs the handler as a task. For a client that has no tasks, `optional` runs it plainly and `required` refuses. */
   task?: 'optional' | 'required';
   /**
-   * Asks the questions that should come before the task is made. It returns `input.required()` until it has its answers,
-   * which the handler can then read under the same keys. To refuse the call, it throws.
+   * Asks the questions that should come before the task is made. It returns `input.required()` until it has its
+   * answers, which the handler can then read under the same keys. To refuse the call, it throws.
    */
   beforeTask?(
     this: void,
@@ -168,7 +170,7 @@ export type Completers = Record<
 >;
 
 export interface HandlerContext {
-  /** Aborts when the request is cancelled, or nobody is left to answer. */
+  /** Aborts when the request is cancelled, or its client is gone. */
   readonly signal: AbortSignal;
   /** Sent if the client asked for progress and the value has grown. Resolves when the client has room for more. */
   readonly progress: (progress: number, total?: number, message?: string) => Promise<void>;
@@ -190,7 +192,7 @@ export interface ServerContext extends HandlerContext {
   /** The request's `_meta`, or an empty object. */
   readonly meta: Untyped;
   readonly requestId: string | number;
-  /** The client's own word for itself, if it gave one. */
+  /** The name and version that the client gave, if any. Nothing verifies them. */
   readonly clientInfo: Implementation | undefined;
   /** Of the HTTP request, or of the WebSocket's upgrade. Undefined on stdio. */
   readonly headers: HeaderReader | undefined;

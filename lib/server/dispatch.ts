@@ -104,7 +104,10 @@ async function handleRequest(
   }
 }
 
-/** A request that has been refused goes through it too, so that an audit log misses none. The refusal stands. */
+/**
+ * A request that has been refused goes through the middleware too, so that an audit log misses none. The refusal
+ * stands.
+ */
 function throughMiddleware(
   service: Service,
   context: RequestContext,
@@ -150,7 +153,10 @@ function modernResult({ info }: Service, { method }: Request, result: JsonObject
 
 const NOT_CACHED = { ttlMs: 0, cacheScope: 'private' };
 
-/** A handler may have acted before it threw, so its error must not say "not run". It is judged as it will be sent. */
+/**
+ * A handler may have acted before it threw, so its error must not say "not run". Its data is checked as the JSON that
+ * will be sent.
+ */
 function withoutNotRunMark(error: unknown): unknown {
   if (!isRpcError(error) || error.data === undefined) return error;
   try {

@@ -14,7 +14,7 @@ import { decodeBase64, decodeUtf8, encodeBase64Url, encodeUtf8 } from '../wire/b
 import type { Completers, Item, Registration } from './definitions.ts';
 
 export interface Entry {
-  /** As `visible` is shown it. */
+  /** What the `visible` option is given. */
   readonly item: Item;
   /** As a list shows it. */
   readonly listed: JsonObject;

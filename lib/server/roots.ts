@@ -21,7 +21,9 @@ export function keptRoots({ roots, rootsVersion }: SessionState): JsonObject | u
   return roots?.version === rootsVersion ? roots?.result : undefined;
 }
 
-/** A new version, and not a deletion, so that a response that was already on its way is not kept either. */
+/**
+ * Sets a new version rather than deleting the roots, so that a response that was already on its way is not kept either.
+ */
 export function rootsChanged(_notification: Notification, { session }: Caller): Promise<void> | undefined {
   return session?.update({ rootsVersion: crypto.randomUUID() });
 }

@@ -53,7 +53,7 @@ function inEitherEra(catalog: Catalog, feature: Feature): MethodHandler {
   };
 }
 
-/** To miss a tool's own header would show that the tool exists. */
+/** An error about a missing `Mcp-Param-*` header would show that a hidden tool exists, so it becomes "Unknown tool". */
 async function hidingTools(catalog: Catalog, refusal: RpcError, context: RequestContext): Promise<RpcError> {
   const isToolHeader = refusal instanceof HeaderMismatch && refusal.header.startsWith('mcp-param-');
   const tool = isToolHeader && catalog.tools.get(context.request.params?.name);

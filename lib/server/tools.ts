@@ -47,7 +47,7 @@ export class Tool implements Entry {
   }
 
   listedFor(revision: Revision): JsonObject {
-    return this.#structures(revision) ? this.listed : { ...this.listed, outputSchema: undefined };
+    return this.#canListOutputSchema(revision) ? this.listed : { ...this.listed, outputSchema: undefined };
   }
 
   async call(params: JsonObject, context: RequestContext): Promise<JsonObject | PendingInput> {
@@ -77,32 +77,32 @@ export class Tool implements Entry {
     }
     if (returned instanceof PendingInput) return returned;
     const result = typeof returned === 'string' ? { content: [text(returned)] } : (returned ?? {});
-    if (!isObject(result)) throw this.#broken('neither a string nor a result');
-    return this.#shape(this.#output ? await this.#checked(result, this.#output) : result, context.revision);
+    if (!isObject(result)) throw this.#badReturn('neither a string nor a result');
+    return this.#fitToRevision(this.#output ? await this.#checked(result, this.#output) : result, context.revision);
   }
 
   async #checked(result: JsonObject, schema: CompiledSchema): Promise<JsonObject> {
     const { structuredContent, isError } = result;
     if (structuredContent === undefined) {
       if (isError) return result;
-      throw this.#broken('no structuredContent, though it has an outputSchema');
+      throw this.#badReturn('no structuredContent, though it has an outputSchema');
     }
     const checked = await schema.check(structuredContent);
     if (checked.fault === undefined) return isError ? result : { ...result, structuredContent: checked.value };
-    if (!isError) throw this.#broken(`structuredContent that breaks its outputSchema: ${checked.fault}`);
+    if (!isError) throw this.#badReturn(`structuredContent that breaks its outputSchema: ${checked.fault}`);
     // Some clients check an error's structuredContent too, and would lose the error over it.
     const content = result.content ?? [text(JSON.stringify(structuredContent))];
     return { ...result, content, structuredContent: undefined };
   }
 
-  #shape(result: JsonObject, revision: Revision): JsonObject {
+  #fitToRevision(result: JsonObject, revision: Revision): JsonObject {
     const { structuredContent } = result;
     if (result.content === undefined && structuredContent === undefined && Object.keys(result).length > 0) {
-      throw this.#broken('an object with neither content nor structuredContent');
+      throw this.#badReturn('an object with neither content nor structuredContent');
     }
     const content =
       result.content ?? (structuredContent === undefined ? [] : [text(JSON.stringify(structuredContent))]);
-    if (!Array.isArray(content)) throw this.#broken('content that is not an array');
+    if (!Array.isArray(content)) throw this.#badReturn('content that is not an array');
     const shaped: JsonObject = {
       ...withoutNulls(result),
       content: content.map((block) => contentFor(revision, block)),
@@ -114,11 +114,11 @@ export class Tool implements Entry {
   }
 
   /** Whether the revision can express this tool's output schema. */
-  #structures(revision: Revision): boolean {
+  #canListOutputSchema(revision: Revision): boolean {
     return revision.structured === 'any' || this.#output?.json.type === 'object';
   }
 
-  #broken(what: string): TypeError {
+  #badReturn(what: string): TypeError {
     return new TypeError(`The tool ${this.#name} returned ${what}.`);
   }
 }

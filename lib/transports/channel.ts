@@ -13,12 +13,15 @@ export interface Duplex {
   run(onFrame: (frame: string) => void): Promise<void>;
   /** Returns a promise only where one frame can fail alone. `requestId` is given when the frame is a request. */
   send(frame: string, requestId?: Id): Promise<void> | undefined;
-  /** Undefined while there is room to send. Otherwise resolves when there is, or when the duplex ends. */
+  /**
+   * Backpressure, which is called `room` everywhere. Undefined while more can be sent at once. Otherwise it resolves
+   * when the peer has read enough, or when the duplex ends.
+   */
   room(): Promise<void> | undefined;
   close(): Promise<void>;
 }
 
-/** Reads one frame: delivers its messages and replies to them. A client forgives here what a server refuses. */
+/** Reads one frame: delivers its messages and replies to them. A client's is lenient, and a server's is strict. */
 export type FrameReader = (
   frame: string,
   deliver: (message: Message) => Promise<Response | undefined> | undefined,

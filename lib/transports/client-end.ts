@@ -8,7 +8,9 @@ import { Channel, type Duplex } from './channel.ts';
 
 /** `setRevision` and `sessionless` are for Streamable HTTP, the only transport that differs between the eras. */
 export interface ClientTransport extends Transport {
-  /** Tells the transport which revision the next requests are in. Undefined is `initialize`, which will agree on one. */
+  /**
+   * Tells the transport which revision the next requests are in. Undefined is `initialize`, which will agree on one.
+   */
   setRevision?(revision: Revision | undefined): void;
   /** The server gave no `Mcp-Session-Id`, so nothing shows whether it has restarted. */
   readonly sessionless?: boolean;
@@ -24,7 +26,9 @@ export interface ClientArrival extends Arrival {
 /** The connection that a client end belongs to. */
 export interface TransportOwner {
   readonly maxMessageBytes: number;
-  /** Present if messages are passed on to another reader. After each chunk, reading waits until that one has room. */
+  /**
+   * Present in a bridge, which passes messages on to a client of its own. Reading waits while that client is behind.
+   */
   readonly forwarder?: { room(): Promise<void> | undefined } | undefined;
   /** Undefined when nobody observes, so that no event is built. It redacts what it is given. */
   readonly observe: ((event: WireEvent) => void) | undefined;

@@ -2,7 +2,7 @@
  * What each failure means to a client. Every part that decides whether to try again asks this file.
  *
  * There are two questions. Can the request have run? That is the error's `outcome`, which is set where the error is
- * made. Will the failure pass, and what should be done about it? That is the table below.
+ * made. Is the failure transient, and what should be done about it? That is the table below.
  */
 import {
   INTERNAL_ERROR,

@@ -15,13 +15,13 @@ interface Refusal {
 }
 
 /** Undefined if the text is not JSON. A byte order mark is not JSON either, but some servers write one. */
-export function parseIgnoringMark(text: string): unknown {
+export function parseIgnoringBom(text: string): unknown {
   return tryParseJson(text.trimStart());
 }
 
 /** The JSON-RPC response that is the whole of a text, if it is one. */
 export function responseIn(text = ''): Response | undefined {
-  const value = parseIgnoringMark(text);
+  const value = parseIgnoringBom(text);
   return faultIn(value) === undefined && isResponse(value as Message) ? (value as Response) : undefined;
 }
 
@@ -72,9 +72,11 @@ const SESSION_UNKNOWN = new RegExp(
 );
 
 /**
- * Servers depart from "404 means that the session is gone" in both directions. Some say it in words, with a 400, 401,
- * 410 or 5xx: that is true here. Some send 404 for a request that ran and failed: that is false, or the request would
- * be sent again. Undefined means that the body changes nothing, and the status decides.
+ * Servers depart from "404 means that the session is gone" in both directions:
+ *
+ *   true        the body says that it is gone, though the status may be 400, 401, 410 or 5xx
+ *   false       the body shows another failure, such as of a request that ran and so must not be sent again
+ *   undefined   the body says nothing, and the status decides
  */
 export function bodySaysSessionIsGone({ status, headers, body = '' }: Refusal, id?: Id): boolean | undefined {
   const response = responseIn(body);

@@ -2,9 +2,9 @@
  * Bounds the output that one peer has not read: on its connection (`maxUnsentBytes`), and as part of all that its
  * caller makes the server hold.
  *
- * A sender that awaits `room` never gets here. Responses and change notifications wait for nobody, so that a slow
- * peer delays no other; instead that peer is disconnected. Several large results that finish together put even a fast
- * reader past a limit for a moment, so it gets a second to catch up, unless it is very far behind.
+ * A sender that awaits `room` never reaches these limits. Responses and change notifications wait for nobody, so that a
+ * slow peer delays no other; instead that peer is disconnected. Several large results that finish together put even a
+ * fast reader past a limit for a moment, so it gets a second to catch up, unless it is very far behind.
  */
 import { unref, type Timer } from '../wire/timers.ts';
 import type { Hold } from './server-usage.ts';

@@ -28,7 +28,7 @@ export interface ServerDuplex extends Duplex {
   /** Stop and start reading, where all frames come by one stream. */
   pause?(): unknown;
   resume?(): unknown;
-  /** Whose account its messages are charged to. */
+  /** Whose limits its messages count toward. */
   readonly callerId?: string | undefined;
 }
 
@@ -212,7 +212,7 @@ function inputClosed(): McpwireError {
   return new McpwireError('CONNECTION_LOST', 'The client has closed its side, and can answer no question.');
 }
 
-/** Waits for work to finish, up to a bound. Polling at shutdown spares every request the bookkeeping. */
+/** Waits for work to finish, up to a bound. It polls, so that no request has to report its own end. */
 export async function whileBusy(busy: () => boolean, maxMs: number): Promise<void> {
   const deadline = performance.now() + maxMs;
   // Even with no time at all, responses that are ready get written.

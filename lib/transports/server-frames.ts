@@ -24,9 +24,11 @@ import { SMALL_BYTES, type Hold } from './server-usage.ts';
 /** A frame that is refused before it reaches a dispatcher. */
 export class Malformed {
   readonly error: RpcError;
-  /** The request that it was meant to be. */
+  /** Its id, if it was meant as a request. */
   readonly id: Id | undefined;
-  /** If it was meant to answer a request of ours, an error to deliver in its place, so that nothing waits on. */
+  /**
+   * If it was meant as the response to a request of ours: an error to deliver in its place, so that the request ends.
+   */
   readonly substitute: Response | undefined;
 
   constructor(error: RpcError, { id, isResponse }: Outline = { isResponse: false }) {
@@ -73,7 +75,7 @@ export function parseFrame(text: string, limits: Limits, hold?: Hold): Frame {
     return new Malformed(new RpcError(PARSE_ERROR, 'Parse error: the message is not valid JSON.'));
   if (!Array.isArray(value)) {
     const message = toMessage(value);
-    // A response or a cancellation frees what is held, so it is taken whatever its caller holds.
+    // A response or a cancellation lets a call end and free its memory, so it is taken past the caller's limit too.
     const refused = refusal && !(message instanceof Malformed) && isRequest(message);
     return refused ? new Malformed(refusal, { id: message.id, isResponse: false }) : message;
   }

@@ -1,6 +1,7 @@
 /**
- * The seam between the server ends and the service. An end reads a request, says who sent it, and is given the result.
- * `server/dispatch.ts` makes one of these for each listener, and no end imports anything of `server/`.
+ * What the server ends are given: the service, the store and the limits. An end reads a request, says who sent it, and
+ * is given the result. `server/dispatch.ts` makes one of these for each listener, which is one call of `listen`,
+ * `serveStdio`, `createHandler` or `createFetchHandler`. No end imports anything of `server/`.
  */
 import type { Handler } from '../jsonrpc/dispatcher.ts';
 import type { Notification, Request } from '../jsonrpc/messages.ts';

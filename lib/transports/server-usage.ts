@@ -1,5 +1,5 @@
 /**
- * What callers make the server hold, in bytes: bodies on their way in, parsed messages until they are answered, and
+ * What callers make the server hold, in bytes: bodies on their way in, parsed messages until their response, and
  * output that has not been read. It is bounded for each caller (`maxCallerBytes`) and for all together
  * (`maxTotalBytes`). A caller is a principal or, with no tokens, an address.
  *
@@ -31,7 +31,7 @@ export class Usage {
   }
 }
 
-/** What one request or one connection holds of its caller's account, until it is released. */
+/** The bytes and requests that one HTTP request or connection adds to its caller's account, until `release`. */
 export class Hold {
   readonly #usage: Usage;
   readonly #account: Account;
@@ -95,7 +95,9 @@ export class Hold {
     if (--this.#account.holds === 0) this.#usage.accounts.delete(this.#account.caller);
   }
 
-  /** However large one message is, it fits if its caller holds little else. */
+  /**
+   * What one message counts for is capped below the limits, so that the largest fits if its caller holds little else.
+   */
   #chargeFor(messageBytes: number): number {
     const { maxCallerBytes, maxTotalBytes } = this.#usage.limits;
     return Math.min(messageBytes, Math.min(maxCallerBytes, maxTotalBytes) * SHARE_FOR_LARGE ** 2);

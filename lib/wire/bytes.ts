@@ -38,7 +38,7 @@ export function decodeBase64(text: string): Uint8Array<ArrayBuffer> {
 
 /**
  * Collects the chunks of one message. They are copied into one array that doubles, because a list of chunks would
- * cost hundreds of bytes for each byte that a peer sends alone.
+ * cost a whole object for each byte, if a peer sent them one by one.
  */
 export class ByteCollector {
   #bytes: Uint8Array = NO_BYTES;

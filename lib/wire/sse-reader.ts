@@ -16,7 +16,7 @@ export interface SseEvent {
 }
 
 export interface SseHandlers {
-  /** Reports an id that comes with no data line, as an event with empty data. It is the last event ID too. */
+  /** Reports an id that comes with no data line, as an event with empty data. Such an id counts for `Last-Event-ID`. */
   bareIds?: boolean;
   onEvent(event: SseEvent): void;
   /** The body ended inside this event. By default that goes to `onEvent`. */

@@ -76,7 +76,7 @@ export class Credentials {
       throw new McpwireError('CALLBACK_FAILED', `The headers function failed: ${messageOf(cause)}`, { cause });
     }
     const headers = { ...fixed, ...this.#check(asked, token === undefined ? {} : bearer(token)) };
-    // A proof is made for one request and holds no secret, so it is not remembered as one.
+    // A DPoP proof is made for one request and holds no secret, so it is not added to the secrets.
     if (token !== undefined) Object.assign(headers, await this.authorizer?.headers?.({ method, url, token }));
     return this.#withCookies(headers, url);
   }

@@ -21,11 +21,11 @@ import type { Credentials } from './credentials.ts';
 import { isChallenge, isEventStream, redirectToFollow, succeeded, type HttpResponse } from './response.ts';
 import type { Head, HttpRequest, Receiver, Sender, Sending } from './send.ts';
 
-/** Authorization may wait for a person, so the connection has a part in it. */
+/** What the HTTP transports also need of their connection, because authorization may wait for a person. */
 export interface HttpOwner extends TransportOwner {
   /** Pauses, until `work` settles, the deadlines that depend on a request: on any request, if no id is given. */
   whileAuthorizing<T>(work: Promise<T>, requestId: Id | undefined): Promise<T>;
-  /** Present until the handshake is over, because all of its requests count as one operation. */
+  /** Present only during the handshake, whose requests share one count of token renewals. */
   readonly handshakeRenewals: { count: number } | undefined;
 }
 
@@ -105,7 +105,7 @@ export class HttpExchange implements Receiver {
   #redirects = 0;
   #movedTemporarily = false;
   #renewals: { count: number } | undefined;
-  /** The operation's renewals when the request was sent. Requests that are refused together count as one. */
+  /** The count of renewals when the request was sent, so that requests that are refused together add only one. */
   #renewalsAtSend = 0;
   #token: string | undefined;
   #helperRun: Promise<Record<string, string>> | undefined;
@@ -196,7 +196,7 @@ export class HttpExchange implements Receiver {
     this.#reject(new McpwireError(outcome === 'unsent' ? 'CONNECT_FAILED' : 'CONNECTION_LOST', message, { outcome }));
   }
 
-  /** It awaits nothing that is not a promise, so with fixed credentials the request leaves in the caller's own tick. */
+  /** It awaits only real promises, so with fixed credentials the request leaves in the caller's own tick. */
   async #send(after?: Promise<void>): Promise<void> {
     const { sender, credentials, owner } = this.#client;
     const { requestId, timeout } = this.#options;
@@ -257,7 +257,7 @@ export class HttpExchange implements Receiver {
     return owner.whileAuthorizing(Promise.resolve(credentials.authorizer.renew(challenge)), this.#options.requestId);
   }
 
-  /** No request that may run is on the wire while the credentials are being obtained. */
+  /** The error's outcome is `unsent`, since credentials are obtained before a request leaves. */
   readonly #onCredentialsFailure = (thrown: unknown): void => this.#reject(localError(thrown, 'CALLBACK_FAILED'));
 
   #endEarly(): void {

@@ -36,7 +36,9 @@ export function isChallenge(response: HttpResponse): boolean {
   return status === 403 || challengesWithOtherStatus(response);
 }
 
-/** Credentials go only to the origin that they were given for. A POST keeps its method and body only under 307 and 308. */
+/**
+ * Credentials go only to the origin that they were given for. A POST keeps its method and body only under 307 and 308.
+ */
 export function redirectToFollow(response: HttpResponse): URL | undefined {
   const followed = response.method === 'GET' ? [301, 302, 303, 307, 308] : [307, 308];
   const location = followed.includes(response.status) ? locationOf(response) : undefined;
@@ -54,7 +56,7 @@ export function rpcErrorIn({ body }: HttpResponse): RpcError | undefined {
   return error && new RpcError(error.code, error.message, error.data);
 }
 
-/** The error for a response that is of no use. `remark` adds what the caller can make of it. */
+/** The error for a response that is of no use. `remark` is added to its message. */
 export function responseError(
   response: HttpResponse,
   owner: TransportOwner,

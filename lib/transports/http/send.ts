@@ -44,7 +44,7 @@ export interface Sender {
 /** What is asked of a `fetch` that the caller gives. */
 export type Fetch = (url: string, init: RequestInit) => Response | Promise<Response>;
 
-/** Firewalls in front of hosted servers refuse a request that has none. */
+/** Firewalls in front of hosted servers refuse a request that has no `User-Agent`. */
 export const USER_AGENT = { 'user-agent': `${MCPWIRE.name}/${MCPWIRE.version}` };
 
 export type { TlsOptions } from '../../platform/tls-options.ts';

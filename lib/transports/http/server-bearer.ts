@@ -144,7 +144,9 @@ export class BearerGuard {
     return new URL(`${scheme}://${portIsTrusted ? host : name}`).origin;
   }
 
-  /** An address that a proxy or a router is sure to pass on: beside the endpoint, or below it if it has another name. */
+  /**
+   * A URL that a proxy or a router is sure to pass on: beside `/mcp` and `/sse`, and below an endpoint of another name.
+   */
   #metadataUrl(port: HttpPort, endpoint: Endpoint): string {
     const { origin, pathname } = new URL(this.#resource(port, endpoint));
     if (endpoint.path !== undefined) return `${origin}${pathname.replace(/\/$/, '')}${METADATA_PATH}`;

@@ -1,9 +1,9 @@
 /**
- * All that one listener has open, on its three network transports: replies, channels and listens. It is what a clock
- * ticks, and what a shutdown drains.
+ * All that one listener has open, on its three network transports: replies, channels and listens. A shutdown waits for
+ * these, and then ends them.
  *
- * Keep-alives, silent calls and ended tokens need no more precision than a quarter of a second. So a request needs no
- * timer, and a revocation no listener.
+ * One interval calls `tick` for all of them, which sends keep-alives and notices silent calls and ended tokens. None of
+ * that needs to be precise, so a request has no timer of its own.
  */
 import type { RpcError } from '../../jsonrpc/errors.ts';
 import { InFlightSet } from '../../jsonrpc/in-flight.ts';
@@ -120,7 +120,7 @@ export function tooManySessions({ maxSessions }: Limits): RpcError {
   return unavailable(`The server already has ${maxSessions} sessions (maxSessions).`);
 }
 
-/** Cryptographically secure, since with no token it is all that guards a session. */
+/** For `Mcp-Session-Id` and for HTTP+SSE. It cannot be guessed, since with no token it is all that guards a session. */
 export async function newSessionId(): Promise<string> {
   return (await import('./session-id.ts')).v4();
 }

@@ -1,5 +1,5 @@
 /**
- * One HTTP exchange, as a runtime gives it to the server ends. `platform/node-port.ts` implements it on `node:http`,
+ * The seam for serving HTTP: one request and its response. `platform/node-port.ts` implements it on `node:http`,
  * and `platform/fetch-port.ts` on `Request` and `Response`.
  */
 

@@ -54,7 +54,7 @@ export class Reply implements HeaderReader, CallerConnection {
   corsHeaders: ResponseHeaders | undefined;
   /** The id to give an error, once the body has been read. */
   requestId: Id | null | undefined;
-  /** The 403 that stands for the error "insufficient scope", if the token lacks a scope that the request may need. */
+  /** Set if the token lacks a scope that the request may need: the 403 to send if the request then fails for that. */
   challenge: HttpError | undefined;
   handling: Handling | undefined;
   tickedAt = performance.now();
@@ -84,7 +84,7 @@ export class Reply implements HeaderReader, CallerConnection {
     return this.principal?.id ?? this.port.peer;
   }
 
-  /** What this request holds of its caller's account. */
+  /** The memory that this request takes, as counted toward its caller's limits. */
   get hold(): Hold {
     return (this.#hold ??= new Hold(this.#server.usage, this.callerId));
   }
@@ -176,7 +176,7 @@ export class Reply implements HeaderReader, CallerConnection {
     else this.port.destroy();
   }
 
-  /** Gives back what the request held. */
+  /** The request no longer counts toward its caller's limits. */
   release(): void {
     this.#hold?.release();
   }

@@ -64,7 +64,7 @@ export async function readBody(reply: Reply, { maxMessageBytes, maxInFlight }: L
 
   const body = new ByteCollector(declared);
   function take(chunk: Uint8Array): void {
-    // A small body that comes whole is judged once it is parsed, since it may be a cancellation.
+    // A small body that comes whole is counted only once it is parsed, since a cancellation is taken past any limit.
     if (chunk.length !== declared || declared > SMALL_BYTES) reserve(body.length + chunk.length);
     body.add(chunk);
   }

@@ -15,7 +15,9 @@ import { OriginGuard, respondToPreflight, type OriginOptions } from './server-or
 import { HttpError, type Reply } from './server-reply.ts';
 
 export interface RouterOptions extends OriginOptions, BearerOptions {
-  /** Serve legacy Streamable HTTP clients with no session. They then get no notifications of changes, logs or questions. */
+  /**
+   * Serve legacy Streamable HTTP clients with no session. They then get no notifications of changes, logs or questions.
+   */
   readonly stateless?: boolean | undefined;
   /** The path before `/mcp` and `/sse`. Without it `createHandler` takes any, and `listen` none. */
   readonly prefix?: string | undefined;
@@ -67,7 +69,7 @@ export class Router {
     return this.#targetAt(path, metadata) ?? (metadata ? this.#targetAt(before, metadata) : undefined);
   }
 
-  /** Resolves when the exchange is over, and its requests have been handled. `upgrade` takes the place of the end. */
+  /** Resolves when the exchange is over, and its requests have been handled. `upgrade` serves a WebSocket instead. */
   async serve(reply: Reply, target: Target | undefined, upgrade?: () => Promise<void>): Promise<void> {
     this.connections.replies.add(reply);
     try {

@@ -5,8 +5,8 @@
  *   POST /messages?…      ->  202, with no body
  *   (on the GET stream)   ->  event: message    data: {the response}
  *
- * Nothing can be sent until the `endpoint` event has named the URL to POST to. The stream is the session: when it
- * ends, so does this transport.
+ * The client discovers where to POST from the endpoint event, and sends nothing before it. The stream is the session:
+ * when it ends, so does this transport. When this transport is tried at all is in `client/candidates.ts`.
  */
 import { McpwireError } from '../../jsonrpc/errors.ts';
 import type { Id } from '../../jsonrpc/messages.ts';
@@ -70,6 +70,7 @@ class SseDuplex implements Duplex {
     return this.#http.finishBeforeClose(this.#post(frame, requestId));
   }
 
+  /** The channel holds its requests back while this gives a promise, which is until the endpoint event. */
   room(): Promise<void> | undefined {
     return this.#endpoint ? undefined : this.#endpointKnown;
   }
@@ -111,8 +112,9 @@ class SseDuplex implements Duplex {
   #refusalError(response: HttpResponse, requestId: Id | undefined): McpwireError {
     const { owner } = this.#http;
     const { status, url } = response;
-    // The stream ties us to the replica that is shutting down, so this needs a new connection.
+    // Our own server is shutting down. Every POST of this session would reach it, so a new session is needed.
     if (status === 503 && isNotRun(rpcErrorIn(response))) return responseError(response, owner, 'CONNECTION_LOST');
+    // A 404 to the first POST means a wrong endpoint. Only a later one means that the session is gone.
     if (this.#hasAcceptedPost && (bodySaysSessionIsGone(response, requestId) ?? status === 404)) {
       return responseError(response, owner, 'SESSION_LOST');
     }

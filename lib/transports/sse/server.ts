@@ -5,9 +5,11 @@
  *   POST /sse?sessionId=…   ->  202, no body
  *   (on the GET stream)     ->  event: message    data: {the response}
  *
- * The `endpoint` event is how the client discovers where to POST. It holds only a query, so it keeps whatever host and
- * path prefix the client used. The stream is the session, and stays on the replica that opened it; a POST that lands
- * on another travels there over the store's bus.
+ * The endpoint event is the first on the stream, and is how the client discovers where to POST. It holds only a query,
+ * so it keeps whatever host and path prefix the client used.
+ *
+ * The stream is the session, and stays on the replica that opened it. That replica subscribes in the store to a topic
+ * named after the session, and any other replica that gets a POST publishes it there.
  */
 import { isRequest } from '../../jsonrpc/messages.ts';
 import type { HeaderReader } from '../../protocol/caller.ts';
@@ -27,11 +29,11 @@ interface Posted {
   readonly frame: string;
   readonly principal: Principal | undefined;
   readonly headers: Record<string, string | undefined>;
-  /** Set if the request has been handled already, and only this is left to send. */
+  /** Set if `challengeAhead` has handled the request already, so that only its response is left to send. */
   readonly response?: string | undefined;
 }
 
-/** These do not travel through the store. */
+/** Headers that are left out when a POST is published to another replica. */
 const CREDENTIAL_HEADER = /authorization|cookie|token|secret|key/;
 
 export class SseEnd {
@@ -113,7 +115,7 @@ export class SseEnd {
     admit(messagesIn(frame));
     const handled = reply.challenge && (await challengeAhead(this.#server, reply, messagesIn(frame)));
     const response = handled && !Array.isArray(frame) ? encodeResponses(handled, report) : undefined;
-    // From here on, the channel holds the message.
+    // From here on the message counts toward the limits of the stream, and not of this POST.
     reply.hold.setInput(0);
     await this.#deliver(topic, { frame: text, principal, headers, response });
     reply.send(202);
@@ -124,12 +126,13 @@ export class SseEnd {
     if (stream) return stream(posted);
 
     const { store } = this.#server;
-    // A 503 invites the client to send again, so only a harmless read may cause one: a failed publish may have arrived.
+    // This read only tests that the store is up. If it fails, nothing was published, so a 503 may invite the client to
+    // send again. A publish that fails may still have arrived, so that is a 500.
     await store.hasLease('').catch(storeFailed);
-    const heard = await store.publish(topic, encodeForBus(posted)).catch(() => {
+    const delivered = await store.publish(topic, encodeForBus(posted)).catch(() => {
       throw new HttpError(500, "The server's store failed while passing the message on.");
     });
-    if (!heard) throw new HttpError(404, 'Session not found: its stream has ended.');
+    if (!delivered) throw new HttpError(404, 'Session not found: its stream has ended.');
   }
 }
 

@@ -1,11 +1,12 @@
 /**
  * Client end of stdio (Transports, "stdio").
  *
- *   stdin   <-  one message per line
- *   stdout  ->  one message per line
- *   stderr  ->  free text
+ *   the server's stdin    <-  {a request}\n       and nothing but messages
+ *   the server's stdout   ->  {its response}\n
+ *   the server's stderr   ->  logs, in any form
  *
- * The process is the connection: when it exits, so does this transport.
+ * Messages are delimited by newlines: lines.ts has the framing. process.ts starts and stops the server. The process is
+ * the connection: when it exits, so does this transport.
  */
 import { McpwireError } from '../../jsonrpc/errors.ts';
 import { LineReader } from './lines.ts';
@@ -16,11 +17,14 @@ import { Outbox } from '../../platform/node-outbox.ts';
 import { processStarter, type Command, type Exit, type ServerProcess } from './process.ts';
 
 const MAX_STDERR_LINE_BYTES = 16 * 1024;
-/** How far past the limit a line is skipped before it is taken to be endless. */
-const MAX_SKIPPED_BYTES = 256 * 1024 * 1024;
+/** A line that goes this far past the limit is taken to be endless, and ends the connection. */
+const MAX_OVERFLOW_BYTES = 256 * 1024 * 1024;
 /** Pipes close just before an exit is reported, and the exit is the better cause. */
 const EXIT_WAIT_MS = 500;
-/** How long a line past the limit may take to reach its id, before every request in flight is failed for it. */
+/**
+ * A line that is too long may have its id at its end. If that does not come in this time, every request in flight
+ * fails.
+ */
 const ID_WAIT_MS = 500;
 
 export async function stdioClient(command: Command, owner: TransportOwner): Promise<ClientTransport> {
@@ -55,7 +59,7 @@ class ProcessDuplex implements Duplex {
   }
 
   send(frame: string): Promise<void> | undefined {
-    if (!this.#server.stdin.writable) return this.#refuse();
+    if (!this.#server.stdin.writable) return this.#failWithExit();
     this.#owner.observe?.({ type: 'send', text: frame });
     this.#outbox.write(`${frame}\n`);
     return undefined;
@@ -69,8 +73,8 @@ class ProcessDuplex implements Duplex {
     return this.#server.stop();
   }
 
-  /** Waits for the process to go, so that the error can say why it did. */
-  async #refuse(): Promise<never> {
+  /** Waits for the process to exit, so that the error can say why it did. */
+  async #failWithExit(): Promise<never> {
     await this.#server.stop();
     throw new McpwireError('CONNECTION_LOST', `The server ${describeExit(await this.#server.exited)}.`);
   }
@@ -95,14 +99,15 @@ class ProcessDuplex implements Duplex {
         if (idComesLast(start)) awaitingId = { start, timer: setTimeout(reportTooLarge, ID_WAIT_MS, start).unref() };
         else reportTooLarge(start);
       },
-      onSkipped: (end) => awaitingId && reportTooLarge(awaitingId.start, end),
+      onOverflowEnd: (end) => awaitingId && reportTooLarge(awaitingId.start, end),
     });
     const { stdin, stdout } = this.#server;
     stdout.on('end', () => lines.end());
     stdout.on('data', (chunk: Buffer) => {
       lines.feed(chunk);
-      if (lines.unfinishedBytes > owner.maxMessageBytes + MAX_SKIPPED_BYTES) fail(tooLarge(owner));
-      // What a process leaves in the pipe when it ends is read at once, or it would be lost.
+      if (lines.unfinishedBytes > owner.maxMessageBytes + MAX_OVERFLOW_BYTES) fail(tooLarge(owner));
+      // A bridge reads only as fast as its own client. But once the process ends, the rest is read at once, or it is
+      // lost.
       const room = stdin.writable ? owner.forwarder?.room() : undefined;
       if (!room) return;
       stdout.pause();
@@ -110,7 +115,7 @@ class ProcessDuplex implements Duplex {
     });
   }
 
-  /** Always, since a server blocks once the pipe is full. */
+  /** stderr is read even if nobody listens, because a server blocks once the pipe is full. */
   #drainStderr(): void {
     const onLine = (line: string): void => this.#owner.report({ type: 'stderr', line });
     const lines = new LineReader(MAX_STDERR_LINE_BYTES, {

@@ -8,16 +8,19 @@
 import { ByteCollector, decodeUtf8 } from '../../wire/bytes.ts';
 
 const LINE_FEED = 0x0a;
-/** How much is kept of each end of a line that is skipped. */
+/** How much is kept of the start and of the end of a line that is too long. Either may show its id. */
 const EDGE_BYTES = 200;
 
 export interface LineHandlers {
   /** A line that is not blank, without its line ending or a byte order mark. */
   onLine(line: string): void;
-  /** A line passed the limit. `start` is how it began; the rest of it is skipped, and reading goes on after it. */
+  /**
+   * A line is longer than the limit. `start` is its first bytes. The rest is dropped, and the next line is read as
+   * usual.
+   */
   onOverflow(start: string): void;
-  /** That line has ended, in this way. */
-  onSkipped?(end: string): void;
+  /** The line that was too long has ended. `end` is its last bytes. */
+  onOverflowEnd?(end: string): void;
 }
 
 export class LineReader {
@@ -31,7 +34,7 @@ export class LineReader {
     this.#handlers = handlers;
   }
 
-  /** The size so far of the line that has not ended, held or skipped. */
+  /** The size so far of the current line, with what was dropped of it. */
   get unfinishedBytes(): number {
     return this.#bytes;
   }
@@ -53,19 +56,19 @@ export class LineReader {
   /** Ends the current line. At the end of input this delivers a last line that has no line feed. */
   end(): void {
     const line = decodeUtf8(this.#held.take());
-    const skipped = this.#bytes > this.#maxBytes;
+    const overflowed = this.#bytes > this.#maxBytes;
     this.#bytes = 0;
-    if (skipped) this.#handlers.onSkipped?.(line);
+    if (overflowed) this.#handlers.onOverflowEnd?.(line);
     else this.#emit(line);
   }
 
   #hold(part: Buffer): void {
-    const skipping = this.#bytes > this.#maxBytes;
+    const overflowedBefore = this.#bytes > this.#maxBytes;
     this.#bytes += part.length;
     if (this.#bytes <= this.#maxBytes) return this.#held.add(part);
 
     const held = this.#held.take();
-    if (!skipping) {
+    if (!overflowedBefore) {
       const start = Buffer.concat([held, part], Math.min(EDGE_BYTES, this.#maxBytes));
       this.#handlers.onOverflow(start.toString());
     }

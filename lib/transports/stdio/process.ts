@@ -18,7 +18,7 @@ export interface Command {
   /** Merged over the safe base. An undefined value removes a variable. */
   env?: Record<string, string | undefined> | undefined;
   cwd?: string | undefined;
-  /** End it even if this process is killed and can run no more code. It costs a small second process. */
+  /** Starts a watchdog process too, which ends the server if our own process is killed. */
   watched?: boolean | undefined;
 }
 
@@ -52,7 +52,7 @@ const INHERITED = new RegExp(
 const GRACE_MS = 1000;
 /** How long output may trail the exit. A helper that inherited the pipes can hold them open for ever. */
 const TRAILING_OUTPUT_MS = 100;
-/** A killed process takes a moment to go. One that nobody collects never does. */
+/** A killed process takes a moment to disappear, and a zombie never does. */
 const KILL_WAIT_MS = 300;
 const POLL_MS = 20;
 const WINDOWS = process.platform === 'win32';
@@ -113,7 +113,8 @@ function startProcess(command: Command, { execa, execaSync }: Execa): ServerProc
 
 /**
  * A server should exit when its stdin closes, but many that have a timer or a socket do not. This shell reads a pipe
- * from us. If the pipe closes with no line, we are dead, and it ends the server's group. Gives the function that sends the line.
+ * from us. If the pipe closes with no line, we are dead, and it ends the server's group. Gives the function that sends
+ * the line.
  */
 function startWatchdog(pid: number, execa: Execa['execa']): () => Promise<unknown> {
   const script = 'read -r _ || { kill -s TERM -- "-$0"; sleep 1; kill -s KILL -- "-$0"; }';

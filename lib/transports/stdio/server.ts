@@ -1,12 +1,12 @@
 /**
  * Server end of stdio (Transports, "stdio").
  *
- *   stdin    ->  {a request}\n
- *   stdout   <-  {its response}\n      and nothing but messages
- *   stderr   <-  anything
+ *   stdin    <-  {a request}\n
+ *   stdout   ->  {its response}\n      and nothing but messages
+ *   stderr   ->  logs, in any form
  *
- * lines.ts has the framing. The end of stdin is the client's way to say stop: requests under way are finished first.
- * If stdout breaks, nobody is left to respond to.
+ * Messages are delimited by newlines: lines.ts has the framing. A client shuts the server down by closing stdin, and
+ * the requests under way are then finished first. If stdout breaks, the server stops at once.
  */
 import { Outbox } from '../../platform/node-outbox.ts';
 import type { Principal } from '../../protocol/principal.ts';
@@ -77,7 +77,10 @@ export async function serveStandardStreams(server: ServerState, principal: Princ
   await session.run();
 }
 
-/** Sends to stderr all else that the process prints, `console.log` included, and returns the one way to stdout. */
+/**
+ * Nothing but messages may be written to stdout. So this sends all that the process prints to stderr, `console.log`
+ * included, and returns the only function that still writes to stdout.
+ */
 function claimStdout(): (text: string) => void {
   const { stdout, stderr } = process;
   const write = stdout.write.bind(stdout);

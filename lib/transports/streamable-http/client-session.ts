@@ -7,6 +7,8 @@
  *   GET     Last-Event-ID: …     ->  the rest of a stream that broke, be it the GET stream or the response to a POST
  *   DELETE                       ->  the session ends
  *   any of them                  ->  404: the session is gone, and the client must start a new one
+ *
+ * `client.ts` sends the POSTs. The `owner` is the client's connection: it is told of what this file cannot repair.
  */
 import { McpwireError } from '../../jsonrpc/errors.ts';
 import { isObject, type Id, type Request } from '../../jsonrpc/messages.ts';
@@ -22,8 +24,8 @@ import { bodySaysSessionIsGone } from '../leniency.ts';
 
 /** A server should end a stream after its response. Waiting for that keeps the socket for the next request. */
 export const STREAM_END_WAIT_MS = 1000;
+/** The longest that a request waits for the GET stream to open. */
 const GET_STREAM_WAIT_MS = 1000;
-/** About six seconds of backoff. */
 const MAX_FAILED_RESUMPTIONS = 6;
 /** A server that no longer holds an event may answer 500 to each GET that names it. */
 const MAX_FAILED_REPLAYS = 3;
@@ -42,7 +44,8 @@ export class Session {
   #id: string | undefined;
   #gone = false;
   #ended = false;
-  #takesQuestions = false;
+  /** The client has declared a capability, so the server may send it requests. */
+  #takesRequests = false;
   #getStreamOpening: Promise<void> | undefined;
 
   constructor(url: URL, http: HttpClient, deliver: Deliver) {
@@ -60,7 +63,7 @@ export class Session {
   /** Only the response to `initialize` names the session, and it need not. An id on any other response is ignored. */
   begin({ params }: Request, { headers }: Head): void {
     this.#id = firstValue(headers['mcp-session-id']) || undefined;
-    this.#takesQuestions = isObject(params?.capabilities) && Object.keys(params.capabilities).length > 0;
+    this.#takesRequests = isObject(params?.capabilities) && Object.keys(params.capabilities).length > 0;
   }
 
   headers(): Record<string, string> {
@@ -70,10 +73,14 @@ export class Session {
     return headers;
   }
 
-  /** A 404 to a request with a session id means that the session is gone. `SESSION_LOST` makes the client initialize again. */
+  /**
+   * A 404 to a request with a session id means that the session is gone. `SESSION_LOST` makes the client send
+   * `initialize` again, with no session id. Some servers use another status, so a body that is clear comes first.
+   */
   goneError(response: HttpResponse, requestId?: Id): McpwireError | undefined {
     if (this.#id === undefined) return undefined;
-    if (!(bodySaysSessionIsGone(response, requestId) ?? response.status === 404)) return undefined;
+    const gone = bodySaysSessionIsGone(response, requestId) ?? response.status === 404;
+    if (!gone) return undefined;
     this.#gone = true;
     return responseError(response, this.#http.owner, 'SESSION_LOST', '. The server no longer knows the session.');
   }
@@ -98,18 +105,20 @@ export class Session {
     this.#getStreamOpening = waitAtMost(GET_STREAM_WAIT_MS, opened).then(() => (this.#getStreamOpening = undefined));
   }
 
-  /** Servers drop questions and updates while the GET stream is not open, so a request that may cause one waits for it. */
+  /**
+   * Servers drop their requests and updates while the GET stream is not open, so a request that may cause one waits.
+   */
   readyFor({ method }: Request): Promise<void> | undefined {
-    return this.#takesQuestions || method === 'resources/subscribe' ? this.#getStreamOpening : undefined;
+    return this.#takesRequests || method === 'resources/subscribe' ? this.#getStreamOpening : undefined;
   }
 
   /**
    * Sends GET again whenever the stream ends. What follows a failure:
    *
-   *   a transient one                     the same GET; if the server is unreachable, the client is told
-   *   any other, before it ever opened    no more GETs: this server has no GET stream
-   *   one that Last-Event-ID may cause    a GET without it, and the caller is told that there was a gap
-   *   any other                           the client is told, and replaces the session unless it finds it alive
+   *   a transient one                     the same GET; an unreachable server is also reported as `lost`
+   *   any other, before it ever opened    no more GETs: this server has no GET stream, and should have said 405
+   *   one that Last-Event-ID may cause    a GET without it, and a `gap` is reported: notifications may be missing
+   *   any other                           `lost` is reported, and the client starts a new session
    */
   async #keepGetStreamOpen(onFirstOpen: () => void): Promise<void> {
     const { owner } = this.#http;
@@ -211,7 +220,7 @@ export class ResumableStream {
   /** Reconnects in a row that were short and brought no message. */
   #emptyReconnects = 0;
   #readSince = 0;
-  #get: HttpExchange | undefined;
+  #exchange: HttpExchange | undefined;
   #timer: Timer | undefined;
   #wake: (() => void) | undefined;
 
@@ -219,7 +228,10 @@ export class ResumableStream {
     this.requestId = requestId;
   }
 
-  /** An empty id, or one that no header can carry, leaves nothing to resume from. */
+  /**
+   * Keeps the id of every event, also of a priming event, which has no data. An empty id, or one that no header can
+   * carry, leaves nothing to resume from.
+   */
   record({ id, data }: SseEvent): void {
     if (id !== undefined) this.lastEventId = /^\P{Cc}+$/u.test(id) ? id : undefined;
     if (data !== '') this.#emptyReconnects = 0;
@@ -232,13 +244,15 @@ export class ResumableStream {
     return { 'last-event-id': bytes.join('') };
   }
 
-  /** Only a broken stream is resumed. An event that was too large would be as large the second time. */
+  /**
+   * A stream is resumed if it had an event id and its connection broke or ended. Any other failure would only repeat.
+   */
   canResumeAfter(error: unknown): boolean {
     return this.lastEventId !== undefined && kindOf(error) === 'broken';
   }
 
   read(get: HttpExchange): Promise<HttpResponse> {
-    this.#get = get;
+    this.#exchange = get;
     this.#readSince = performance.now();
     return get.response.finally(() => clearTimeout(this.#timer));
   }
@@ -264,6 +278,6 @@ export class ResumableStream {
     this.closed = true;
     clearTimeout(this.#timer);
     this.#wake?.();
-    this.#get?.abort();
+    this.#exchange?.abort();
   }
 }

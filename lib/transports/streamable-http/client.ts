@@ -25,7 +25,7 @@ import { attributeError, errorIn, mayHoldMessage } from '../leniency.ts';
 import { ResumableStream, Session, STREAM_END_WAIT_MS } from './client-session.ts';
 
 const POST_HEADERS = { accept: `${JSON_TYPE}, ${SSE_TYPE}`, 'content-type': JSON_TYPE };
-/** A server that never sends its 202 has probably taken the notification all the same. */
+/** How long to wait for a 202. A server that never sends it has probably taken the notification all the same. */
 const ACKNOWLEDGEMENT_WAIT = { ms: 10_000, error: new McpwireError('ABORTED', 'No acknowledgement came.') };
 
 export class StreamableHttpClient implements ClientTransport {
@@ -95,6 +95,7 @@ export class StreamableHttpClient implements ClientTransport {
     const onEnded = (failure: unknown): void => {
       clearTimeout(streamEndTimer);
       if (!owner.awaits(id) || failure === undefined) return;
+      // Resumption, with `Last-Event-ID`.
       if (stream?.canResumeAfter(failure)) session?.resume(stream, id).catch((error: Error) => exchange.fail(error));
       else exchange.fail(failure as Error);
     };
@@ -103,7 +104,7 @@ export class StreamableHttpClient implements ClientTransport {
     return (reason) => {
       const outcome = post.abort();
       stream?.close();
-      // To a legacy server a closed stream is only a network fault, so it has to be told.
+      // In the legacy era a closed stream is no cancellation, so `notifications/cancelled` has to be sent.
       if (session && outcome !== 'unsent' && !METHODS.get(method)?.opening) {
         this.notify(cancellation(request, reason)).catch(() => {});
       }

@@ -9,11 +9,13 @@
  * An event's id is its stream's name and its position in that stream. So `Last-Event-ID` says what to replay, and no
  * message of another stream is replayed with it.
  *
- * A stream is its log in the store, and a connection only carries it. Each event is logged before it is written, so
- * the client can hold no id that another replica does not know. A broken connection cancels nothing.
+ * A stream's events are kept in a log in the store, so a stream outlives the HTTP response that carries it, and a
+ * broken connection cancels nothing. Each event is logged before it is written, so any replica can replay from any id
+ * that the client has seen.
  *
- * While a call runs, its replica renews a lease on the stream. Whoever finds the lease gone ends the stream with an
- * error. For that it needs the request's id, which is therefore part of the stream's name.
+ * While a call runs, its replica renews a lease on the stream. A replica that serves a resumed stream and finds no
+ * lease knows that the call's replica has died, and ends the stream with an error response. That needs the request's
+ * id, which is therefore part of the stream's name.
  */
 import { errorResponse, McpwireError } from '../../jsonrpc/errors.ts';
 import { stringifyJson } from '../../jsonrpc/exact-json.ts';
@@ -38,12 +40,14 @@ const MAX_SILENCE_MS = 1000;
 const RETRY_MS = 100;
 const RENEW_MS = 2500;
 const RENEWALS_PER_LEASE = 4;
-/** No longer name could come back in a `Last-Event-ID` header, so the stream of such a request is not logged. */
+/**
+ * A huge request id makes a stream name that would not fit in a `Last-Event-ID` header. Such a stream is not logged.
+ */
 const MAX_NAME_LENGTH = 8192;
 /** The data of a priming event. */
 const PRIMING = '';
 
-/** `followed` says that the GET stream has been opened. Until then nothing in it has been sent. */
+/** `followed` is set by the session's first GET. Until then, no event in the GET stream's log has been sent. */
 export type StoredState = SessionState & { readonly followed?: true };
 
 /** A session, as its streams see it. */
@@ -51,14 +55,16 @@ export interface StreamSession extends Session {
   readonly id: string;
   readonly server: ServerState;
   readonly state: StoredState;
-  /** By stream, the connection to this replica that carries it. */
-  readonly connections: Map<string, Reply>;
+  /** By the name of a stream, the HTTP response of this replica that carries it. */
+  readonly streamReplies: Map<string, Reply>;
   /** Settles when the latest replay is done. One runs at a time, since each may be the whole log. */
   replaying: Promise<unknown> | undefined;
   update(changes: StoredState): Promise<void>;
 }
 
-/** The way back for one POST: plain JSON if the response is all there is to send, and otherwise a stream. */
+/**
+ * The response to one POST in a session: plain JSON if the response is all there is to send, and otherwise a stream.
+ */
 export class PostStream implements Route, Handling {
   readonly maxSilenceMs = MAX_SILENCE_MS;
   readonly #session: StreamSession;
@@ -104,9 +110,9 @@ export class PostStream implements Route, Handling {
     const data = responses ? encodeResponses(responses, this.#session.server.report) : '';
     return this.#send(name, data, true).then(() => {
       clearInterval(this.#renewal);
-      // The lease is of no more use, and takes room until it runs out.
+      // The lease would take memory until it runs out, so make it run out now.
       if (this.#logging) this.#session.server.store.renewLease(name, 1).catch(() => {});
-      release(this.#session, name, reply);
+      forgetReply(this.#session, name, reply);
       reply.end();
     });
   }
@@ -122,7 +128,7 @@ export class PostStream implements Route, Handling {
     if (this.#name !== undefined) return this.#name;
     const name = (this.#name = streamName(this.#ids));
     this.#logging = this.#reply.writable && name.length <= MAX_NAME_LENGTH;
-    this.#session.connections.set(name, this.#reply);
+    this.#session.streamReplies.set(name, this.#reply);
 
     const everyMs = renewalMs(this.#session);
     const renew = (): void => {
@@ -138,7 +144,7 @@ export class PostStream implements Route, Handling {
     const logThenWrite = async (): Promise<void> => {
       const { server, id } = this.#session;
       const position = this.#logging ? await server.store.append(id, name, data, last).catch(() => {}) : undefined;
-      // A log with a hole must not go on. Its lease runs out, and a client that resumes it gets an error.
+      // If one event could not be logged, no later one is. The lease runs out, and a client that resumes gets an error.
       if (position === undefined) this.#logging = false;
       this.#reply.write(
         position === undefined ? data && formatMessage(data) : eventWithId(this.#session, name, { position, data }),
@@ -161,7 +167,10 @@ export function getStreamRoute(session: StreamSession): Route {
   };
 }
 
-/** Serves a GET: the stream of its `Last-Event-ID` from there on or, with no such header, the GET stream. */
+/**
+ * Serves a GET. With `Last-Event-ID`, that is the events after that id, in the stream that it belongs to. Without, it
+ * is the GET stream. `announceResumption` makes the replica that still carries a POST's stream let it go.
+ */
 export async function serveGet(
   session: StreamSession,
   reply: Reply,
@@ -176,7 +185,7 @@ export async function serveGet(
   let replayed = false;
   const follower: Follower = {
     events(events) {
-      // A new priming event in the GET stream is another GET's, and so is all that comes after it.
+      // A message goes out on one stream only. A new priming event shows that a newer GET has taken over from here.
       const takeover = isGetStream && replayed ? events.findIndex(({ data }) => data === PRIMING) : -1;
       const ours = takeover < 0 ? events : events.slice(0, takeover);
       if (ours.length > 0) reply.write(ours.map((event) => eventWithId(session, name, event)).join(''));
@@ -198,19 +207,19 @@ export async function serveGet(
   replayed = true;
   if (!reply.streaming) reply.write('');
 
-  session.connections.set(name, reply);
+  session.streamReplies.set(name, reply);
   const leaseCheck = isGetStream
     ? undefined
     : unref(setInterval(() => void failIfReplicaLost(session, name), renewalMs(session)));
   await reply.closed;
   clearInterval(leaseCheck);
-  release(session, name, reply);
+  forgetReply(session, name, reply);
   stop();
 }
 
 /**
- * A GET with no `Last-Event-ID` starts at a priming event of its own. The session's first starts earlier, at the
- * beginning: a client may subscribe, and a change may come, before that GET has arrived.
+ * A GET with no `Last-Event-ID` starts at a priming event of its own. Only the session's first GET starts at the
+ * beginning of the log, because a client may subscribe, and a change may come, before that GET has arrived.
  */
 async function followGetStream(session: StreamSession, follower: Follower): Promise<Stop | undefined> {
   const { store } = session.server;
@@ -237,7 +246,7 @@ async function failIfReplicaLost({ server: { store }, id }: StreamSession, name:
 function eventWithId({ state }: StreamSession, name: string, { position, data }: LoggedEvent): string {
   const id = `${name}/${position}`;
   if (data !== PRIMING) return formatMessage(data, id);
-  // A client from before priming would try to parse an empty message, but skips an event of another name.
+  // Before 2025-11-25 a client would try to parse an empty `message` event, but it skips an event of another name.
   const event = findRevision(state.protocolVersion)?.primedStreams ? undefined : 'prime';
   return formatEvent('', { id, retry: RETRY_MS, event });
 }
@@ -255,14 +264,14 @@ function errorsFor(ids: Id | Id[], reason: string): Responses {
   return Array.isArray(ids) ? ids.map((id) => errorResponse(id, reason)) : errorResponse(ids, reason);
 }
 
-/** With no connection here there is no reader to wait for, and a sender that never waited would only churn the log. */
-function roomOn({ connections }: StreamSession, name: string): Promise<void> | undefined {
-  const connection = connections.get(name);
-  return connection?.writable ? connection.room() : sleep(1);
+/** Makes a sender wait for a slow client. With no client here it waits a moment, or it could flood the log. */
+function roomOn({ streamReplies }: StreamSession, name: string): Promise<void> | undefined {
+  const reply = streamReplies.get(name);
+  return reply?.writable ? reply.room() : sleep(1);
 }
 
-function release({ connections }: StreamSession, name: string, reply: Reply): void {
-  if (connections.get(name) === reply) connections.delete(name);
+function forgetReply({ streamReplies }: StreamSession, name: string, reply: Reply): void {
+  if (streamReplies.get(name) === reply) streamReplies.delete(name);
 }
 
 function renewalMs({ server }: StreamSession): number {

@@ -4,13 +4,17 @@
  *   POST initialize                         ->  200, Mcp-Session-Id: a random UUID
  *   POST, GET, DELETE with Mcp-Session-Id   ->  served; 404 if it is unknown, expired or another principal's
  *   the same without it                     ->  400
+ *   DELETE with Mcp-Session-Id              ->  204, and the session ends
+ *
+ * A session id must be unique, cryptographically secure, and of visible ASCII characters. A random UUID is all three.
  *
  * A session is plain data in the store, so any replica can serve its next request. A replica holds an `ActiveSession`
  * only while it has a call or a stream of it. What concerns a call that runs elsewhere (its cancellation, the response
  * to its question, the session's end) is broadcast to all replicas, and the one that has the call acts.
  *
- * A session with no call and no stream is idle, and the store may end it to make room. The store may also lose it, to a
- * flush or an eviction. Neither is announced, so each second a replica asks whether those that it holds still exist.
+ * A session with no call and no stream is idle. The store ends it after `sessionIdleMs`, or sooner to stay within a
+ * limit, and may also lose it to a flush. The store announces none of these, so a replica asks it regularly whether the
+ * sessions that it serves still exist.
  *
  * The session's streams, and `Last-Event-ID`, are in server-resume.ts.
  */
@@ -35,7 +39,7 @@ const SESSION_HEADER = 'mcp-session-id';
 /** The topic on which replicas broadcast. */
 const NOTICES = 'notices';
 const CHECK_MS = 1000;
-/** A check that is slow puts off the next, up to this long. */
+/** The next check for lost sessions waits for the last one to finish, but no longer than this. */
 const MAX_CHECK_MS = 10_000;
 /** Idle sessions are asked about less often: all that a replica keeps of one is which tokens to watch. */
 const CHECKS_PER_IDLE_CHECK = 5;
@@ -67,13 +71,14 @@ export class Sessions {
     const session = await this.#enter(reply);
     try {
       const messages = messagesIn(frame);
-      for (const message of messages) if (concernsACall(message)) await this.#broadcast(session.id, { message });
+      for (const message of messages)
+        if (isResponseOrCancellation(message)) await this.#broadcast(session.id, { message });
 
       const ids = messages.filter(isRequest).map(({ id }) => id);
       const route = new PostStream(session, reply, Array.isArray(frame) ? ids : ids[0]);
       const caller: Caller = { route, principal: reply.principal, headers: reply, connection: reply, session };
       const deliver: Deliver = (message) =>
-        concernsACall(message) ? undefined : session.dispatcher.receive(message, caller);
+        isResponseOrCancellation(message) ? undefined : session.dispatcher.receive(message, caller);
       const responses = await deliverFrame(frame, deliver);
       if (ids.length === 0 && responses === undefined) reply.send(202);
       else await route.finish(responses);
@@ -114,7 +119,7 @@ export class Sessions {
     );
   }
 
-  /** Tells this replica's broadcasts, and its use of a session, from the others'. */
+  /** Identifies this replica, in its broadcasts and as a user of a session. */
   get #replica(): string {
     return (this.#replicaId ??= crypto.randomUUID());
   }
@@ -144,6 +149,7 @@ export class Sessions {
     if (response) reply.respond(response);
   }
 
+  /** The stored session that the request names, or a 404. With `replica`, the store also marks it as in use there. */
   async #read(reply: Reply, replica?: string): Promise<{ id: string; fields: SessionFields }> {
     const id = sessionIdOf(reply);
     const revoking = this.#revocations.endIfRevoked(id);
@@ -153,6 +159,7 @@ export class Sessions {
     throw new HttpError(404, 'Session not found. Send initialize to start a new one.');
   }
 
+  /** Finds the request's session, and keeps it active until `#leave`. */
   async #enter(reply: Reply): Promise<ActiveSession> {
     await (this.#subscription ??= this.#subscribe());
     const id = sessionIdOf(reply);
@@ -192,7 +199,7 @@ export class Sessions {
     const left = (this.#uses.get(id) ?? 1) - 1;
     if (left > 0) return this.#uses.set(id, left);
     this.#uses.delete(id);
-    // If the store cannot be told, its mark lapses.
+    // If the store cannot be told, its "in use" mark expires by itself.
     this.#server.store.releaseSession(id, this.#replica).catch(ignore);
   }
 
@@ -201,7 +208,10 @@ export class Sessions {
     await this.#broadcast(id, { ended: true });
   }
 
-  /** An idle session is let go here, not after each call: deleting and setting one key again and again slows a large Map. */
+  /**
+   * An idle session leaves `#active` here, and not after each call: a large Map is slow to delete and set one key
+   * often.
+   */
   #tick(now: number): void {
     for (const session of this.#active.values()) {
       if (session.idle) this.#active.delete(session.id);
@@ -252,7 +262,8 @@ function sessionIdOf({ port }: Reply): string {
 
 function ignore(): void {}
 
-function concernsACall(message: Message): boolean {
+/** These belong to a call that may be running on another replica, so they are broadcast. */
+function isResponseOrCancellation(message: Message): boolean {
   return isResponse(message) || (!isRequest(message) && message.method === 'notifications/cancelled');
 }
 
@@ -262,7 +273,7 @@ class ActiveSession implements StreamSession {
   readonly id: string;
   readonly dispatcher: Dispatcher<Caller>;
   readonly replies = new InFlightSet<Reply>();
-  readonly connections = new Map<string, Reply>();
+  readonly streamReplies = new Map<string, Reply>();
   state: StoredState = {};
   replaying: Promise<unknown> | undefined;
   #endListeners: Set<() => void> | undefined;
@@ -296,7 +307,7 @@ class ActiveSession implements StreamSession {
       this.#end();
     } else if ('resumed' in notice) {
       // The client has given up on the old connection, which may look alive from here for a long time yet.
-      this.connections.get(notice.resumed)?.abort();
+      this.streamReplies.get(notice.resumed)?.abort();
     } else {
       const { message } = notice;
       const awaited = isResponse(message) && this.dispatcher.awaits(message.id ?? '');
@@ -306,7 +317,9 @@ class ActiveSession implements StreamSession {
     return false;
   }
 
-  /** A response may have been among them, and the session's end too. */
+  /**
+   * The store's connection broke, so broadcasts may be lost: a response that a call waits for, or the session's end.
+   */
   missedNotices(): void {
     this.dispatcher.failAll(
       new McpwireError('STORE_FAILED', "The server's store was out of reach, and the answer may be lost."),
@@ -315,8 +328,8 @@ class ActiveSession implements StreamSession {
   }
 
   /**
-   * The store no longer has it. Ending its GET streams sends the client to start a new one. A call is still answered on
-   * its own connection, unless it waits for the client, which can no longer reach it.
+   * The store no longer has the session. Its GET streams end, so that the client gets a 404 and starts a new one. A
+   * call still gets its response on its own POST. A request to the client fails, since its response would get a 404.
    */
   lost(): void {
     const now = performance.now();

@@ -156,7 +156,7 @@ export class StreamableHttpEnd {
     return response;
   }
 
-  /** A listen lives as long as a session, and is counted as one. */
+  /** A `subscriptions/listen` stays open as a session does, so it counts toward `maxSessions`. */
   async #listen(
     reply: Reply,
     request: Request,
@@ -172,7 +172,7 @@ export class StreamableHttpEnd {
   }
 }
 
-/** The way back for a POST that has no session. A silent one becomes a stream before a proxy would time it out. */
+/** The response to a POST that has no session. A silent one becomes a stream before a proxy would time it out. */
 class StatelessPost implements Route, Handling {
   readonly maxSilenceMs: number;
   incoming: Incoming<Caller> | undefined;
@@ -203,7 +203,7 @@ class StatelessPost implements Route, Handling {
   }
 }
 
-/** Watches the connection only for a handler that looks at its signal. */
+/** A request that is cancelled when its connection closes. That is watched only once a handler reads the signal. */
 class CancelledByClosing extends Incoming<Caller> {
   finished = false;
   readonly #reply: Reply;
@@ -234,9 +234,9 @@ function requireKnownVersion(port: HttpPort): Revision | undefined {
 }
 
 /**
- * A modern request's headers must agree with its body (2026-07-28, "Server Validation"). Otherwise a gateway that
- * judges by the one would let through what the server, acting on the other, should never see. A missing `_meta` is
- * found first; the version itself is judged later.
+ * A modern request's `MCP-Protocol-Version`, `Mcp-Method`, `Mcp-Name` and `Mcp-Param-*` must agree with its body
+ * (2026-07-28, "Server Validation"). Otherwise a gateway could allow a request by its headers, and the server run
+ * another from its body. A missing `_meta` is reported before a mismatch, and an unknown version after one.
  */
 function headerFault(
   port: HttpPort,
