@@ -13,6 +13,7 @@ const COMMANDS: Record<string, () => Promise<{ command: Command }>> = {
   diff: () => import('./commands/diff.ts'),
   login: () => import('./commands/login.ts'),
   logout: () => import('./commands/logout.ts'),
+  bridge: () => import('./commands/bridge.ts'),
   token: () => import('./commands/token.ts'),
   mailbox: () => import('./commands/mailbox.ts'),
 };

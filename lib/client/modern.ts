@@ -91,10 +91,12 @@ export class ModernEra implements Era {
 
   request(call: Call, method: string, params: JsonObject | undefined): Promise<JsonObject> {
     if (!METHODS.get(method)?.cacheable) return this.#send(call, method, params);
-    return this.#cache.through(method, params, async () => {
+    const fetch = async (): Promise<JsonObject> => {
       const result = await this.#send(call, method, params);
       return method === 'tools/list' && this.#toolHeaders ? this.#toolHeaders.learnFrom(result, params) : result;
-    });
+    };
+    // A forwarder passes `ttlMs` on, and its own client would keep a cached result for that long again.
+    return this.connection.forwarder ? fetch() : this.#cache.through(method, params, fetch);
   }
 
   /** Each request carries the level. */

@@ -1,0 +1,88 @@
+/**
+ * Makes a caller that reads slowly slow the upstream down, so that the bridge holds nothing for it. While a caller has
+ * no room, the upstream is not read, and its own writes then block.
+ *
+ * That would also stop every other call on the connection. So when others wait, the slow caller is left behind: it
+ * gets no progress and no logs until it has caught up, and the server end's `maxUnsentBytes` bounds the rest.
+ */
+import type { InFlightSet } from '../jsonrpc/in-flight.ts';
+import type { Notification } from '../jsonrpc/messages.ts';
+import type { Route } from '../jsonrpc/transport.ts';
+import type { Session } from '../protocol/caller.ts';
+import type { RequestContext } from '../server/context.ts';
+import { waitAtMost } from '../transports/backoff.ts';
+import { unref, type Timer } from '../wire/timers.ts';
+
+/** How long other calls wait for a slow reader. */
+const CALL_WAIT_MS = 1000;
+/** A listen is usually waiting for nothing, so it waits longer. */
+const LISTEN_WAIT_MS = 30_000;
+
+const DISPENSABLE = ['notifications/progress', 'notifications/message'];
+
+/**
+ * The other way: a channel is not read while the upstream has no `room` for what it sends. It is read again after a
+ * while in any case, or its end would go unnoticed. On HTTP each POST waits, within the server's `maxCallerBytes`.
+ */
+export function slowDown(session: Session | undefined, room: Promise<void> | undefined): void {
+  if (room) session?.pauseInput?.(waitAtMost(CALL_WAIT_MS, room));
+}
+
+export class Backpressure {
+  readonly #requests: InFlightSet<RequestContext>;
+  readonly #report: (error: unknown) => void;
+  /** By route, the notifications that wait for room. */
+  readonly #unread = new Map<Route, number>();
+  readonly #leftBehind = new Set<Route>();
+  #room: { promise: Promise<void>; resolve: () => void; timer: Timer } | undefined;
+
+  /** `requests` are those under way, of all who share the connection. */
+  constructor(requests: InFlightSet<RequestContext>, report: (error: unknown) => void) {
+    this.#requests = requests;
+    this.#report = report;
+  }
+
+  send(route: Route, notification: Notification): void {
+    if (this.#leftBehind.has(route) && DISPENSABLE.includes(notification.method)) return;
+    this.#unread.set(route, (this.#unread.get(route) ?? 0) + 1);
+    void route
+      .notify(notification)
+      .catch(this.#report)
+      .then(() => this.#onRead(route));
+  }
+
+  /** Undefined while the upstream may be read. */
+  room(): Promise<void> | undefined {
+    if (this.#unread.size === this.#leftBehind.size) return undefined;
+    if (!this.#room) {
+      let resolve!: () => void;
+      let waitedMs = 0;
+      const promise = new Promise<void>((onRoom) => (resolve = onRoom));
+      const timer = unref(setInterval(() => this.#spareOthers((waitedMs += CALL_WAIT_MS)), CALL_WAIT_MS));
+      this.#room = { promise, resolve, timer };
+    }
+    return this.#room.promise;
+  }
+
+  #onRead(route: Route): void {
+    const unread = this.#unread.get(route)! - 1;
+    if (unread > 0) return void this.#unread.set(route, unread);
+    this.#unread.delete(route);
+    this.#leftBehind.delete(route);
+    if (this.#unread.size === this.#leftBehind.size) this.#release();
+  }
+
+  #spareOthers(waitedMs: number): void {
+    const waits = ({ caller, request }: RequestContext): boolean =>
+      !this.#unread.has(caller.route) && (request.method !== 'subscriptions/listen' || waitedMs >= LISTEN_WAIT_MS);
+    if (!this.#requests.values().some(waits)) return;
+    for (const route of this.#unread.keys()) this.#leftBehind.add(route);
+    this.#release();
+  }
+
+  #release(): void {
+    clearInterval(this.#room?.timer);
+    this.#room?.resolve();
+    this.#room = undefined;
+  }
+}
