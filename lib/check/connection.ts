@@ -33,6 +33,9 @@ const NAMED_BY: Record<string, string> = {
   'tasks/cancel': 'taskId',
 };
 
+/** Why silence on a shared channel is taken to be final. */
+export const OVERTAKEN = 'a later request was answered';
+
 export interface Variation {
   id?: string | number;
   revision?: Revision;
@@ -219,8 +222,8 @@ export class Connection {
       if (!unmatched.exchange || !unmatched.json.id) recorder.pair(unmatched, exchange);
     }
     if (overtaken && quietMs > 0 && !done()) {
-      exchange.noResponseReason = 'a later request was answered';
-      recorder.log({ type: 'note', text: `a later request was answered, and ${quietMs} ms passed` }, exchange);
+      exchange.noResponseReason = OVERTAKEN;
+      recorder.log({ type: 'note', text: `${OVERTAKEN}, and ${quietMs} ms passed` }, exchange);
     }
     return exchange;
   }

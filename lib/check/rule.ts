@@ -49,6 +49,8 @@ interface Probe {
   stage: Stage;
   /** It sends what no correct client would, so a crash after it is only a warning. */
   malformed?: boolean;
+  /** It runs after the others of its stage, which would otherwise need a new process. */
+  mayDisconnect?: boolean;
   probe(server: ServerAtRevision): Promise<Finding>;
 }
 

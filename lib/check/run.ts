@@ -234,7 +234,8 @@ export class Run {
 
   #probes(server: ServerAtRevision, stage: Stage): ProbeCheck[] {
     const due = this.#results.due(server, this.#servers);
-    return due.filter((check) => 'probe' in check).filter((check) => check.stage === stage);
+    const probes = due.filter((check) => 'probe' in check).filter((check) => check.stage === stage);
+    return probes.sort((a, b) => Number(a.mayDisconnect ?? false) - Number(b.mayDisconnect ?? false));
   }
 
   #record(server: ServerAtRevision, id: string, finding: Finding | undefined): void {

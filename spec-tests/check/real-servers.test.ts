@@ -8,7 +8,7 @@ import { withoutPython } from '../../fixtures/peers/launch.js';
 
 t.jobs = 2;
 
-// A process starts for each probe, so over stdio these runs are narrowed. fixtures/check/peers.js makes them in full.
+// Processes are slow to start, so over stdio these runs are narrowed. fixtures/check/peers.js makes them in full.
 const BATCHES = { protocolVersion: '2025-03-26', only: ['jsonrpc/batch', 'jsonrpc/parse-error'] };
 
 t.test('our own server breaks no rule, on any transport or revision', async (t) => {
@@ -45,7 +45,11 @@ t.test('the official SDK 2 fails no check, and earns passes with no tool called'
 for (const { name, options, fail, warn } of [
   { name: 'SDK 2, stdio', options: BATCHES, fail: ['jsonrpc/batch'], warn: ['jsonrpc/parse-error'] },
   { name: 'server-everything, stdio', options: BATCHES, fail: ['jsonrpc/batch'], warn: ['jsonrpc/parse-error'] },
-  { name: 'server-everything, HTTP', fail: ['http/session-ended', 'http/origin'], warn: ['jsonrpc/batch-refused'] },
+  {
+    name: 'server-everything, HTTP',
+    fail: ['http/session-ended', 'http/origin'],
+    warn: ['jsonrpc/batch-refused', 'http/host'],
+  },
   { name: 'server-everything, SSE', fail: ['sse/origin'], warn: ['sse/closed-session'] },
   { name: 'supergateway, SSE', fail: ['lifecycle/isolation', 'sse/origin'], warn: [] },
   { name: 'supergateway, WebSocket', fail: ['jsonrpc/response-id'], warn: ['websocket/origin'] },

@@ -159,6 +159,11 @@ t.test('on stdio few processes are started, and one at a time unless more are al
   t.strictSame(atOnce.verdicts, inTurn.verdicts);
 });
 
+t.test('a process that answers a batch long after a later request has still answered it', async (t) => {
+  const options = { only: ['jsonrpc/batch'], protocolVersion: '2025-03-26' };
+  t.strictSame(idsWith(await check(stdioServer({ slowOn: '[' }), options), 'pass'), ['jsonrpc/batch']);
+});
+
 t.test('a rule fails only under a revision in which it is a MUST', async (t) => {
   const undeclared = await checkFixture(
     { fault: 'lifecycle/declared-notifications', versions: ['2025-06-18', '2025-03-26'] },

@@ -3,6 +3,7 @@
  *
  * A client must not send what is malformed, so how a server takes it is never more than a warning.
  */
+import { OVERTAKEN } from '../connection.ts';
 import type { Exchange } from '../drivers/exchange.ts';
 import { broken, expect, expectCode, requireReply, held, inconclusive, notApplicable, worst } from '../finding.ts';
 import type { Finding } from '../finding.ts';
@@ -16,6 +17,10 @@ import type { ServerAtRevision } from '../server-at-revision.ts';
 /** How long silence must last after a later request was answered, to count for a warning and for a failure. */
 export const QUIET_MS = 400;
 const LONG_QUIET_MS = 2500;
+/** A process is watched for the rest of that time while it shuts down, if it has work left. */
+const QUIET_BEFORE_EOF_MS = 1200;
+/** For a server that has already ignored one malformed message for the whole of QUIET_MS. */
+const SHORT_QUIET_MS = 100;
 
 export async function callUnknownMethod(server: ServerAtRevision): Promise<Exchange> {
   return (await server.connection()).request(`mcpwire/${ABSENT}`, {}, { unusual: true });
@@ -94,13 +99,17 @@ export const requests = section({ spec: 'https://www.jsonrpc.org/specification#e
     id: 'jsonrpc/batch',
     level: 'MUST',
     stage: 'risky',
+    mayDisconnect: true,
     revisions: between('2025-03-26', '2025-03-26'),
     spec: 'basic#batching',
     title: 'Each request in a batch is answered',
     expected: 'A response for each of the two requests',
     fix: 'Accept an array of messages, or answer initialize with another revision than 2025-03-26.',
     async probe(server) {
-      const batch = await sendBatch(server, LONG_QUIET_MS);
+      const onStdio = server.target.transport === 'stdio';
+      const batch = await sendBatch(server, onStdio ? QUIET_BEFORE_EOF_MS : LONG_QUIET_MS);
+      const ignored = batch.responses.length < batch.ids.length && batch.noResponseReason === OVERTAKEN;
+      if (onStdio && ignored && server.current?.recorder.ended === undefined) await server.disconnect();
       if (batch.blocked || batch.unsent) requireReply(batch);
       const served = batch.responses.filter(({ json }) => 'result' in json || batch.ids.includes(json.id));
       if (served.length >= batch.ids.length) return held(batch);
@@ -203,11 +212,7 @@ export const requests = section({ spec: 'https://www.jsonrpc.org/specification#e
     fix: 'Answer -32600 to a request whose id is null.',
     async probe(server) {
       const connection = await server.connection();
-      const sent = await connection.sendAndWatch(
-        'malformed',
-        { ...connection.build(server.safeMethod), id: null },
-        QUIET_MS,
-      );
+      const sent = await sendMalformed(server, { ...connection.build(server.safeMethod), id: null });
       return expect(!sent.result && (sent.status ?? 200) < 500, 'A null id', sent);
     },
   },
@@ -240,8 +245,15 @@ async function sendBatch(server: ServerAtRevision, quietMs: number): Promise<Exc
   );
 }
 
+async function sendMalformed(server: ServerAtRevision, message: unknown): Promise<Exchange> {
+  const ignores = server.exchanges.some(
+    (each) => each.kind === 'malformed' && !each.response && each.noResponseReason === OVERTAKEN,
+  );
+  return (await server.connection()).sendAndWatch('malformed', message, ignores ? SHORT_QUIET_MS : QUIET_MS);
+}
+
 async function refuses(server: ServerAtRevision, what: string, message: unknown, codes: number[]): Promise<Finding> {
-  const sent = await (await server.connection()).sendAndWatch('malformed', message, QUIET_MS);
+  const sent = await sendMalformed(server, message);
   if (sent.blocked) requireReply(sent);
   // Both HTTP transports may refuse input by a status alone.
   const refusedByStatus = !sent.response && sent.status !== undefined && sent.status >= 400 && sent.status < 500;
