@@ -5,6 +5,7 @@ import { server } from '../../docs/examples/notes-server.js';
 import { withPeer } from '../../fixtures/check/peers.js';
 import { idsWith } from '../../fixtures/check/violations.js';
 import { withoutPython } from '../../fixtures/peers/launch.js';
+import { createTaskSubject, TASK_SERVER } from '../../fixtures/tasks/server.js';
 
 t.jobs = 2;
 
@@ -23,6 +24,24 @@ t.test('our own server breaks no rule, on any transport or revision', async (t) 
   for (const report of await Promise.all(targets.map((target) => check(target)))) {
     const faults = report.results.filter(({ verdict }) => verdict === 'fail' || verdict === 'warn');
     t.strictSame([faults, report.revisions.length, summarize(report).passed], [[], 5, true], report.transport);
+  }
+});
+
+t.test('our own tasks keep every rule on them, in both generations', async (t) => {
+  const http = await listen(createTaskSubject(), { port: 0 });
+  t.teardown(() => http.close());
+  const calls = ['quick', 'insist', 'sorry', 'broken', 'survey'].map((name) => ({ name }));
+  for (const target of [http.url, { command: process.execPath, args: [TASK_SERVER] }]) {
+    const report = await check(target, { calls, only: ['tasks'] });
+    const others = idsWith(report, 'fail', 'warn', 'inconclusive', 'not-applicable');
+    // A task may have ended before anything listens to it.
+    t.strictSame(
+      others.filter((id) => id !== 'tasks/notification-shape'),
+      [],
+      report.transport,
+      { others: report.results.filter(({ id }) => others.includes(id)) },
+    );
+    t.strictSame(idsWith(report, 'fail', 'warn'), []);
   }
 });
 
