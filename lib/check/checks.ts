@@ -37,7 +37,7 @@ export const CHECKS: readonly Check[] = [
   [capabilities, tools, resources, prompts, completion, logging, pagination, caching],
 ].flat(2);
 
-export interface Description extends Pick<Check, 'id' | 'level' | 'mustSince' | 'title' | 'fix' | 'transports'> {
+interface Description extends Pick<Check, 'id' | 'level' | 'mustSince' | 'title' | 'fix' | 'transports'> {
   revisions: readonly string[];
   /** The link for the newest of them. */
   spec: string;

@@ -22,7 +22,7 @@ export interface Change {
   breaking: boolean;
 }
 
-export interface Comparison {
+interface Comparison {
   changes: Change[];
   /** What could not be compared, and why. */
   notes: string[];

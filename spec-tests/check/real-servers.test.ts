@@ -3,7 +3,7 @@ import { check, summarize } from 'mcpwire/check';
 import { listen } from 'mcpwire/server';
 import { server } from '../../docs/examples/notes-server.js';
 import { withPeer } from '../../fixtures/check/peers.js';
-import { idsWith } from '../../fixtures/check/violations.js';
+import { idsWith, runScript } from '../../fixtures/check/violations.js';
 import { withoutPython } from '../../fixtures/peers/launch.js';
 import { createTaskSubject, TASK_SERVER } from '../../fixtures/tasks/server.js';
 
@@ -32,16 +32,22 @@ t.test('our own tasks keep every rule on them, in both generations', async (t) =
   t.teardown(() => http.close());
   const calls = ['quick', 'insist', 'sorry', 'broken', 'survey'].map((name) => ({ name }));
   for (const target of [http.url, { command: process.execPath, args: [TASK_SERVER] }]) {
-    const report = await check(target, { calls, only: ['tasks'] });
-    const others = idsWith(report, 'fail', 'warn', 'inconclusive', 'not-applicable');
-    // A task may have ended before anything listens to it.
+    // `broken` throws a code that 2026-07-28 has retired.
+    const report = await check(target, { calls, skip: ['errors/retired-codes'] });
+    const others = idsWith(report, 'inconclusive', 'not-applicable').filter((id) => id.startsWith('tasks/'));
+    // It offers no list of tasks, and a task may have ended before anything listens to it.
     t.strictSame(
-      others.filter((id) => id !== 'tasks/notification-shape'),
+      others.filter((id) => id !== 'tasks/invalid-cursor' && id !== 'tasks/notification-shape'),
       [],
       report.transport,
       { others: report.results.filter(({ id }) => others.includes(id)) },
     );
-    t.strictSame(idsWith(report, 'fail', 'warn'), []);
+    t.strictSame(
+      report.results
+        .filter(({ verdict }) => verdict === 'fail' || verdict === 'warn')
+        .map(({ id, actual }) => `${id}: ${actual}`),
+      [],
+    );
   }
 });
 
@@ -59,6 +65,17 @@ t.test('the official SDK 2 fails no check, and earns passes with no tool called'
     const { counts } = summarize(await withPeer(name, check));
     t.ok(counts.fail === 0 && counts.pass >= least, name, counts);
   }
+});
+
+t.test("a real server's faults show in their scripts", async (t) => {
+  const printed = (name, id) =>
+    withPeer(name, async (url) => {
+      const { results } = await check(url, { protocolVersion: '2025-11-25', only: [id] });
+      return (await runScript(results[0].reproduce)).stdout;
+    });
+  t.match(await printed('server-everything, HTTP', 'http/session-ended'), /> DELETE \nHTTP\/1.1 200.*HTTP\/1.1 400/s);
+  const twoClients = await printed('supergateway, SSE', 'lifecycle/isolation');
+  t.match(twoClients.split('(later, on the stream of GET)').at(-1), /"tools":\[/, "on the other client's stream");
 });
 
 for (const { name, options, fail, warn } of [

@@ -130,7 +130,7 @@ export const authorization = section({ spec: LOCATION, transports: NETWORK, revi
     fix: 'Verify every token, and answer 401 when that fails for any reason.',
     async probe(server) {
       const refusal = await challenge(server);
-      const connection = await openWithHeaders(server, { authorization: `Bearer ${ABSENT}` });
+      const connection = await openWithoutCredentials(server, { authorization: `Bearer ${ABSENT}` });
       // Where the opening is free to all, the token has to be tried on what was refused.
       const later = refusal.kind === 'request' && refusal.method !== connection.opening!.method;
       if (later && !refusal.method.endsWith('/list'))
@@ -183,7 +183,7 @@ export const authorization = section({ spec: LOCATION, transports: NETWORK, revi
 ]);
 
 /** Opens a connection with none of the user's headers. */
-async function openWithHeaders({ target, revision }: ServerAtRevision, headers: Headers): Promise<Connection> {
+async function openWithoutCredentials({ target, revision }: ServerAtRevision, headers: Headers): Promise<Connection> {
   const without = Object.fromEntries(Object.keys(target.headers).map((name) => [name, undefined]));
   const connection = await target.connect(revision, { ...without, ...headers });
   await connection.open();
@@ -193,7 +193,7 @@ async function openWithHeaders({ target, revision }: ServerAtRevision, headers: 
 async function refusalWithoutCredentials(server: ServerAtRevision): Promise<Exchange> {
   const hasCredentials = Object.keys(server.target.headers).length > 0;
   const firstExchange = hasCredentials
-    ? (await openWithHeaders(server, {})).firstExchange
+    ? (await openWithoutCredentials(server, {})).firstExchange
     : server.connections[0]!.firstExchange;
   if (firstExchange.status === 401 || firstExchange.status === 403) return firstExchange;
   // Some servers let anyone in, and ask for credentials only for certain methods.

@@ -159,7 +159,7 @@ export const tasksExtension = section({ spec: `${PAGE}#protocol-errors`, revisio
         // The extension's own example of a failed task has "task" here, against its text.
         const known =
           result!.resultType === 'complete' || (result!.resultType === 'task' && result!.status === 'failed');
-        if (!known) return `Its resultType is ${show(result!.resultType)}`;
+        if (!known && marksResults(server)) return `Its resultType is ${show(result!.resultType)}`;
         if (result!.taskId !== at(sent, 'params', 'taskId')) return `It is for the task ${show(result!.taskId)}`;
         return detailedTask(result, 'result', server.revision);
       });
@@ -198,7 +198,8 @@ export const tasksExtension = section({ spec: `${PAGE}#protocol-errors`, revisio
         (request) => {
           const { resultType, _meta, ...rest } = request.result!;
           return (
-            (resultType !== 'complete' || Object.keys(rest).length > 0) && `${request.method} got ${request.outcome}`
+            ((resultType !== 'complete' && marksResults(server)) || Object.keys(rest).length > 0) &&
+            `${request.method} got ${request.outcome}`
           );
         },
       );
@@ -244,6 +245,11 @@ export const tasksExtension = section({ spec: `${PAGE}#protocol-errors`, revisio
 
 function requireExtension(server: ServerAtRevision): void {
   if (!server.declared('extensions', EXTENSION)) notApplicable('The server does not declare the tasks extension.');
+}
+
+/** A server that gives no result a `resultType` has that one fault, which jsonrpc/result-type reports. */
+function marksResults({ opening }: ServerAtRevision): boolean {
+  return opening.result?.resultType !== undefined;
 }
 
 function declares({ sent }: Exchange): boolean {
