@@ -40,7 +40,11 @@ server.tool(
   },
   async ({ title }, { input }) => {
     if (!notes.has(title)) throw new Error(`There is no note called ${title}.`);
-    const reply = input.elicit('confirm', { message: `Delete ${title}?`, requestedSchema: strings() });
+    const reply = input.elicit(
+      'confirm',
+      { message: `Delete ${title}?`, requestedSchema: strings() },
+      { strict: true },
+    );
     if (!reply) return input.required();
     if (reply.action !== 'accept') return 'Nothing was deleted.';
     notes.delete(title);

@@ -3,6 +3,7 @@ import type { JsonObject } from '../jsonrpc/messages.ts';
 import { invalidParam, objectParam, optionalObjectParam, stringParam, stringsParam } from '../protocol/params.ts';
 import type { Catalog } from './catalog.ts';
 import type { RequestContext } from './context.ts';
+import { rethrowAsOwn } from './failures.ts';
 import type { PendingInput } from './input.ts';
 import { cursorAt, hasScopes, positionIn, requireScopes, type Entry, type Listing } from './listing.ts';
 import { notFound } from './resources.ts';
@@ -30,11 +31,11 @@ export function featureMethods(catalog: Catalog): Record<string, Feature> {
     },
     'prompts/list': list('prompts', prompts),
     'prompts/get': async (params, context) =>
-      (await catalog.find(prompts, stringParam(params.name, 'name'), context)).get(params, context),
+      (await catalog.find(prompts, stringParam(params.name, 'name'), context)).get(params, context).catch(rethrowAsOwn),
     'resources/list': ({ cursor }, context) => listResources(catalog, cursor, context),
     'resources/templates/list': list('resourceTemplates', templates),
     'resources/read': (params, context) => read(catalog, stringParam(params.uri, 'uri'), context),
-    'completion/complete': (params, context) => complete(catalog, params, context),
+    'completion/complete': (params, context) => complete(catalog, params, context).catch(rethrowAsOwn),
   };
 }
 
@@ -50,7 +51,7 @@ async function listResources(catalog: Catalog, cursor: unknown, context: Request
 
   const lists = [...catalog.templates].map(async (template) =>
     template.canList && hasScopes(template, context.principal) && (await catalog.isVisible(template, context))
-      ? template.list(context)
+      ? template.list(context).catch(rethrowAsOwn)
       : [],
   );
   const listed = (await Promise.all(lists)).flat().filter(({ uri }) => !catalog.resources.get(uri));
@@ -66,7 +67,7 @@ async function read(catalog: Catalog, uri: string, context: RequestContext): Pro
   if (!resource) throw notFound(uri, context.revision);
   requireScopes(resource, context.principal);
   context.caching = resource.caching;
-  return resource.read(uri, context);
+  return resource.read(uri, context).catch(rethrowAsOwn);
 }
 
 /** Server, "Completion". An argument that has no completer has no suggestions. */

@@ -1,5 +1,6 @@
 /** `mcpwire/server`: write a server once, and serve it on any transport to clients of any revision. */
 export { createServer } from './server.ts';
+export { inMemory } from './in-memory.ts';
 export { createFetchHandler, type FetchHandler, type FetchHandlerOptions } from '../platform/fetch-handler.ts';
 export { createHandler, listen, serveStdio } from '#platform/server';
 export { McpwireError, RpcError } from '../jsonrpc/errors.ts';

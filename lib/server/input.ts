@@ -58,8 +58,8 @@ export class PendingInput implements ServerInput, InputRequired {
   readonly answers = new Map<string, unknown>();
   /** By their key on the wire. */
   readonly open = new Map<string, Question>();
-  /** The answers that the handler has read, which are the ones worth keeping. */
-  readonly #used = new Map<string, unknown>();
+  /** The keys of the answers that the handler has read. */
+  readonly #used = new Set<string>();
   readonly #shown = new Map<string, Shown>();
   readonly #client: ClientState;
   readonly #report: (error: unknown) => void;
@@ -75,8 +75,8 @@ export class PendingInput implements ServerInput, InputRequired {
     const params: JsonObject = withoutNulls({ ...request, requestedSchema: form?.json });
     if (!revision.elicitation.includes('url') && form) delete params.mode;
     const text = canonical([params.message, params.url, params.requestedSchema]);
-    const wireKey = this.#bind(key, text, options?.strict === true);
-    return this.#ask(wireKey, { method: 'elicitation/create', params }, (answer) => checkElicited(answer, form));
+    const bound = this.#bind(key, text, options?.strict === true);
+    return this.#ask(bound, { method: 'elicitation/create', params }, (answer) => checkElicited(answer, form));
   }) as ServerInput['elicit'];
 
   readonly sample = (key: string, request: SampleRequest): SampleResult | undefined =>
@@ -98,7 +98,10 @@ export class PendingInput implements ServerInput, InputRequired {
   };
 
   save(): SavedInput {
-    return { answers: [...this.#used], shown: [...this.#shown] };
+    // A run that stopped at a changed question has not read the answers to the later ones, which still count.
+    const toShown = new Set([...this.#shown].map(([key, shown]) => wireKey(key, shown)));
+    const answers = [...this.answers].filter(([key]) => this.#used.has(key) || toShown.has(key));
+    return { answers, shown: [...this.#shown] };
   }
 
   /** A saved answer replaces a new one to the same key, so a client cannot revise what it said. */
@@ -109,9 +112,8 @@ export class PendingInput implements ServerInput, InputRequired {
 
   /** Notes what is shown under a handler's key, and gives the key on the wire whose answer counts for it. */
   #bind(key: string, text: string, strict: boolean): string {
-    const wireKey = ({ version }: Shown): string => (version === 1 ? key : `${key}#${version}`);
     let shown = this.#shown.get(key) ?? { text, version: 1, changes: 0 };
-    const answer = this.answers.get(wireKey(shown));
+    const answer = this.answers.get(wireKey(key, shown));
     const isAccepted = isObject(answer) && answer.action === 'accept';
 
     if (shown.text !== text && (isAccepted || answer === undefined)) {
@@ -120,13 +122,13 @@ export class PendingInput implements ServerInput, InputRequired {
         if (changes === LAST_CHANGE) this.#report(keepsChanging(key));
         shown = { ...shown, changes };
       } else {
-        this.open.delete(wireKey(shown));
-        this.#used.delete(wireKey(shown));
+        this.open.delete(wireKey(key, shown));
+        this.#used.delete(wireKey(key, shown));
         shown = { text, version: shown.version + 1, changes };
       }
     }
     this.#shown.set(key, shown);
-    return wireKey(shown);
+    return wireKey(key, shown);
   }
 
   #ask<Answer>(key: string, question: Question, check: (answer: JsonObject) => Checked): Answer | undefined {
@@ -135,7 +137,7 @@ export class PendingInput implements ServerInput, InputRequired {
     const checked = isObject(answer) ? check(withoutNulls(copyOf(answer))) : { fault: 'it must be an object' };
     if (checked.fault !== undefined)
       throw new RpcError(INVALID_PARAMS, `The answer to "${key}" is not valid: ${checked.fault}.`);
-    this.#used.set(key, answer);
+    this.#used.add(key);
     return checked.value as Answer;
   }
 }
@@ -162,6 +164,10 @@ export function lackingCapabilities(
       lacking[name] = { ...lacking[name], ...(feature && { [feature]: {} }) };
   }
   return Object.keys(lacking).length > 0 ? lacking : undefined;
+}
+
+function wireKey(key: string, { version }: Shown): string {
+  return version === 1 ? key : `${key}#${version}`;
 }
 
 function keepsChanging(key: string): Error {

@@ -2,6 +2,7 @@
 import { isObject, type JsonObject } from '../jsonrpc/messages.ts';
 import { METHODS } from '../protocol/methods.ts';
 import type { Registration } from './definitions.ts';
+import { rethrowAsOwn } from './failures.ts';
 import { PendingInput } from './input.ts';
 import type { Middleware, OwnMethod } from './open-server.ts';
 import { OTHERS, type MethodHandler, type Service } from './service.ts';
@@ -13,9 +14,16 @@ const RESERVED =
 export function addMiddleware(service: Service, middleware: Middleware): void {
   if (typeof middleware !== 'function')
     throw new TypeError('use takes a function: (request, context, next) => result.');
-  service.middleware.push(async ({ id, method, params = {} }, context, next) =>
-    resultOf('Middleware', await middleware({ id, method, params }, context, next)),
-  );
+  service.middleware.push(async ({ id, method, params = {} }, context, next) => {
+    let hasCalledNext = false;
+    try {
+      const returned = await middleware({ id, method, params }, context, () => ((hasCalledNext = true), next()));
+      return resultOf('Middleware', returned);
+    } catch (error) {
+      // Behind a bridge, `next()` rejects with another server's error, which is meant to pass.
+      throw hasCalledNext ? error : rethrowAsOwn(error);
+    }
+  });
 }
 
 export function addMethod(service: Service, name: string, handler: OwnMethod): Registration {
@@ -26,8 +34,9 @@ export function addMethod(service: Service, name: string, handler: OwnMethod): R
   if (service.methods.has(name)) throw refuse('it is already registered');
   if (typeof handler !== 'function') throw refuse('its second argument must be the handler');
 
-  const row: MethodHandler = async (params, context) =>
+  const run: MethodHandler = async (params, context) =>
     resultOf(`The method ${name}`, (await handler(params, context)) ?? {});
+  const row: MethodHandler = (params, context) => Promise.resolve(run(params, context)).catch(rethrowAsOwn);
   service.methods.set(name, row);
   return {
     remove() {

@@ -2,7 +2,6 @@
  * The type of the server that `createServer` gives. A program may build a `Server` by hand, as a stand-in for a test,
  * so that type can gain no member. This one extends it, and infers more of what a handler takes and returns.
  */
-import type { CallToolResult } from '../protocol/types.ts';
 import type {
   ArgumentsOf,
   InputRequired,
@@ -15,16 +14,26 @@ import type {
   ServerContext,
   TemplateDefinition,
   ToolDefinition,
+  ToolReturn,
   TypeOf,
   Untyped,
 } from './definitions.ts';
 import type { JsonSchema, Schema } from './schema.ts';
 
 export interface OpenServer extends Server {
-  tool<S extends Schema = JsonSchema, O extends Schema = JsonSchema, Given = unknown>(
+  tool<
+    S extends Schema = JsonSchema,
+    O extends Schema = JsonSchema,
+    Input = never,
+    Output = never,
+    const Return extends Returned<ToolReturn> = never,
+  >(
     name: string,
-    definition: ToolDefinition<S> & { outputSchema?: O },
-    handler: Handler<ArgumentsOf<S>, string | ToolResult<TypeOf<O, 'input', unknown>, Given>>,
+    definition: ToolDefinition<S> & { outputSchema?: O } & { outputSchema?: Typed<Input, Output> | JsonSchema },
+    handler: (
+      args: ArgumentsOf<S>,
+      context: ServerContext,
+    ) => ToolOutcome<Return, TypeOf<O, 'input', unknown>, NoInfer<Input | Output>>,
   ): Registration;
   prompt<S extends Schema = JsonSchema>(
     name: string,
@@ -48,10 +57,8 @@ export interface OpenServer extends Server {
   method(name: string, handler: OwnMethod): Registration;
 }
 
-export type Handler<Arguments, Return> = (
-  args: Arguments,
-  context: ServerContext,
-) => Return | InputRequired | Promise<Return | InputRequired>;
+export type Handler<Arguments, Return> = (args: Arguments, context: ServerContext) => Returned<Return>;
+type Returned<Return> = Return | InputRequired | Promise<Return | InputRequired>;
 
 /** `params` is an empty object if the request has none. `next()` gives the result, or rejects with the error. */
 export type Middleware = (
@@ -65,22 +72,66 @@ export type OwnMethod = (params: Untyped, context: ServerContext) => object | vo
 
 // Results
 
-/** `Given` is the type of the `structuredContent` that the handler returns. An error need not fit the schema. */
-type ToolResult<Expected, Given> = Partial<CallToolResult> &
-  ({ structuredContent?: Expected | (Given & MayFit<Given, Expected>) } | { isError: true });
+/** `TypeOf` cannot see into a schema whose type is a type parameter, as in a function that wraps `tool`. This can. */
+interface Typed<Input, Output> {
+  '~standard': { types?: { input: Input; output: Output } | undefined };
+}
 
-/** A value whose type is only wider than expected, such as `unknown`, may well fit. It is checked at run time. */
-type MayFit<Given, Expected> = unknown extends Given
-  ? unknown
-  : string extends Given
-    ? never
-    : [keyof Given] extends [never]
-      ? unknown
-      : string extends keyof Given
-        ? unknown
-        : Expected extends Pick<Given, keyof Expected & keyof Given>
-          ? { [Name in keyof Expected]: unknown }
-          : never;
+/**
+ * What a tool's handler may return: a result whose `structuredContent` has the schema's type, or else what it does
+ * return, if that may fit. An error need not fit.
+ */
+type ToolOutcome<Return, Expected, Inferred> = [ResultMayFit<Awaited<Return>, Expected>] extends [true]
+  ? Returned<ResultWith<Expected | Inferred>> | Return
+  : Returned<ResultWith<Expected | Inferred>>;
+
+type ResultWith<Structured> = string | (Exclude<ToolReturn, string> & { structuredContent?: Structured });
+
+type ResultMayFit<Result, Expected> = Result extends { isError: true }
+  ? true
+  : Result extends { structuredContent: infer Given }
+    ? MayFit<Given, Expected>
+    : true;
+
+/**
+ * Whether some value has both types. A type that is only wider than expected, such as `unknown`, or `string` for a
+ * choice, is left to the check at run time. So is what lies more than six levels down.
+ */
+type MayFit<Given, Expected, Path extends 0[] = []> = unknown extends Given | Expected
+  ? true
+  : Path['length'] extends 6
+    ? true
+    : true extends EachMayFit<Given, Expected, [0, ...Path]>
+      ? true
+      : [Given] extends [never]
+        ? true
+        : false;
+
+/** Takes each member of one union with each member of the other. */
+type EachMayFit<Given, Expected, Path extends 0[]> = Given extends Expected
+  ? true
+  : Expected extends object
+    ? Given extends readonly (infer Item)[]
+      ? Expected extends readonly (infer ExpectedItem)[]
+        ? MayFit<Item, ExpectedItem, Path>
+        : false
+      : Given extends object
+        ? MembersMayFit<Given, Expected, Path>
+        : false
+    : Given extends object
+      ? false
+      : Expected extends Given
+        ? true
+        : false;
+
+/** The type `object` says nothing of its members, where that of `{}` says that there are none. */
+type MembersMayFit<Given, Expected, Path extends 0[]> = [object, string] extends [Given, Exclude<string, Given>]
+  ? true
+  : false extends {
+        [Name in keyof Expected]-?: MayFit<Name extends keyof Given ? Given[Name] : undefined, Expected[Name], Path>;
+      }[keyof Expected]
+    ? false
+    : true;
 
 // URI templates
 

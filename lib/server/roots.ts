@@ -30,14 +30,12 @@ export function rootsChanged(_notification: Notification, { session }: Caller): 
 
 /** Gives the session's roots, and asks only if no other call has. */
 export async function askOnce(session: Session, ask: () => Promise<JsonObject>): Promise<JsonObject> {
-  await asking.get(session);
+  if (asking.has(session)) await asking.get(session);
   const kept = keptRoots(session.state);
   if (kept) return kept;
   const result = askAndKeep(session, ask);
-  asking.set(
-    session,
-    result.catch(() => {}),
-  );
+  const forget = (): boolean => asking.delete(session);
+  asking.set(session, result.then(forget, forget));
   return result;
 }
 

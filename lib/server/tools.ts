@@ -4,7 +4,7 @@
  * A tool fails in one of two ways. What the model can act on, such as a handler's exception, is a result with
  * `isError`. What is wrong with the request or with the server is a JSON-RPC error.
  */
-import { INVALID_PARAMS, isRpcError, messageOf, RpcError } from '../jsonrpc/errors.ts';
+import { INVALID_PARAMS, messageOf, RpcError } from '../jsonrpc/errors.ts';
 import { wasRounded } from '../jsonrpc/exact-json.ts';
 import { isObject, type JsonObject } from '../jsonrpc/messages.ts';
 import { mirroredParameters, type MirroredParameter } from '../protocol/mirrored.ts';
@@ -13,6 +13,7 @@ import type { Revision } from '../protocol/revisions.ts';
 import { contentFor, text, withoutNulls } from './content.ts';
 import type { RequestContext } from './context.ts';
 import type { Item, ToolDefinition, ToolReturn } from './definitions.ts';
+import { isMeantToBeSent } from './failures.ts';
 import { copyOf, PendingInput } from './input.ts';
 import type { Entry } from './listing.ts';
 import type { Handler } from './open-server.ts';
@@ -71,7 +72,7 @@ export class Tool implements Entry {
     try {
       returned = await this.#handler(checked.value as never, context);
     } catch (error) {
-      if (isRpcError(error)) throw error;
+      if (isMeantToBeSent(error)) throw error;
       context.report(error);
       return { content: [text(messageOf(error))], isError: true };
     }

@@ -58,3 +58,8 @@ t.test('it would not compile if a released type gained a required member', async
   const complaints = compile(join(project, '0.1.0.ts'), join(project, 'grown.ts')).join('');
   for (const name of Object.values(grown).flat()) t.match(complaints, new RegExp(`0\\.1\\.0\\.ts.*added${name}`, 's'));
 });
+
+t.test("a server's author gets the types of arguments, results, variables and answers", async (t) => {
+  copyFileSync('fixtures/types/server.ts', join(project, 'types.ts'));
+  t.strictSame(compile(join(project, 'types.ts')), []);
+});

@@ -20,7 +20,17 @@ const MAY_IMPORT = [
   ['transports/http/server-router.ts', [...FOUNDATIONS, 'transports/']],
   ['transports/', [...FOUNDATIONS, 'store/contract.ts', 'store/session-bytes.ts', 'platform/', sharedByTransports]],
   ['client/candidates.ts', [...FOUNDATIONS, 'client/', 'transports/']],
+  ['client/client.ts', [...FOUNDATIONS, 'client/', 'tasks/client.ts']],
   ['client/', [...FOUNDATIONS, sharedByTransports]],
+  ['tasks/client', [...FOUNDATIONS, 'tasks/messages.ts', 'client/', sharedByTransports]],
+  [
+    'tasks/server',
+    [...FOUNDATIONS, 'tasks/messages.ts', 'server/', 'store/task-contract.ts', 'transports/server-state.ts'],
+  ],
+  ['tasks/', FOUNDATIONS],
+  ['server/server.ts', [...FOUNDATIONS, 'server/', 'tasks/server.ts']],
+  ['server/in-memory.ts', [...FOUNDATIONS, 'server/', sharedByTransports]],
+  ['server/index.ts', [...FOUNDATIONS, 'server/', 'store/contract.ts', 'platform/fetch-handler.ts']],
   [
     'server/',
     [
