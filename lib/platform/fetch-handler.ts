@@ -5,6 +5,7 @@
  * starts with its first request. A timer lives only as long as the request that made it, and one request may not write
  * to another's stream, so each request has a clock of its own.
  */
+import { WORKS_IN_BACKGROUND } from '#platform/server';
 import { serverState, type StateOptions } from '../server/dispatch.ts';
 import type { Servable } from '../server/service.ts';
 import { METADATA_PATH, type PrincipalOption } from '../transports/http/server-bearer.ts';
@@ -32,7 +33,11 @@ const STOPPED_MS = 60_000;
 
 export function createFetchHandler(served: Servable, options: FetchHandlerOptions = {}): FetchHandler {
   const { stateless = options.store === undefined, keepAliveMs = KEEP_ALIVE_MS } = options;
-  const server = serverState(served, { ...options, keepAliveMs }, { outlivesRequests: !stateless });
+  const server = serverState(
+    served,
+    { ...options, keepAliveMs },
+    { outlivesRequests: !stateless && WORKS_IN_BACKGROUND },
+  );
   const router = new Router(server, { ...options, stateless });
   const { connections } = router;
   // With a shared store, changes must be published before the first request too.

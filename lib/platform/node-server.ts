@@ -5,8 +5,12 @@ import type { Servable } from '../server/service.ts';
 import { STDIO_SHUTDOWN_MS, type CommonLimits } from '../transports/server-limits.ts';
 import { serveStandardStreams } from '../transports/stdio/server.ts';
 
+export { serveTasks } from '../tasks/server.ts';
 export { createHandler, type HandlerOptions, type HttpHandler } from './node-handler.ts';
 export { listen, type ListenOptions, type RunningServer } from './node-listen.ts';
+
+/** Work may go on after its response has been sent. */
+export const WORKS_IN_BACKGROUND: boolean = true;
 
 export interface ServeStdioOptions extends Partial<CommonLimits>, StoreOption {
   /** Who the client is taken to be. stdio has no tokens. */

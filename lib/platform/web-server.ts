@@ -2,6 +2,10 @@
 import { McpwireError } from '../jsonrpc/errors.ts';
 import type * as node from './node-server.ts';
 
+/** A Worker may be stopped once it has responded, so it keeps no tasks, and its bundle leaves them out. */
+export const WORKS_IN_BACKGROUND: boolean = false;
+export { acceptTaskTools as serveTasks } from '../tasks/server-tool.ts';
+
 function unsupported(name: string, needs: string): never {
   throw new McpwireError('UNSUPPORTED', `${name} needs ${needs}, which this runtime lacks. Use createFetchHandler.`);
 }

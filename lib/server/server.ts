@@ -2,10 +2,10 @@
  * `createServer`: a catalog, and the service that serves it. A method gets its row in the table when the capability
  * that it belongs to is declared, so a server with no prompts has no `prompts/list`.
  */
+import { serveTasks } from '#platform/server';
 import type { RpcError } from '../jsonrpc/errors.ts';
 import { METHODS } from '../protocol/methods.ts';
 import { HeaderMismatch } from '../protocol/refusals.ts';
-import { serveTasks } from '../tasks/server.ts';
 import { Catalog } from './catalog.ts';
 import type { RequestContext } from './context.ts';
 import type { ServerOptions } from './definitions.ts';

@@ -2,13 +2,14 @@
 import { METHOD_NOT_FOUND, RpcError } from '../jsonrpc/errors.ts';
 import { isObject, type JsonObject } from '../jsonrpc/messages.ts';
 import type { Revision } from '../protocol/revisions.ts';
+import type { Catalog } from '../server/catalog.ts';
 import type { RequestContext } from '../server/context.ts';
 import type { ToolDefinition, ToolReturn } from '../server/definitions.ts';
 import { PendingInput } from '../server/input.ts';
 import type { Handler } from '../server/open-server.ts';
+import type { Service } from '../server/service.ts';
 import { Tool } from '../server/tools.ts';
 import { declaresExtension, missingExtension } from './messages.ts';
-import { TaskRun } from './server-run.ts';
 
 /** What a call gives when nothing is left to do but to make its task. */
 export const READY: JsonObject = Object.freeze({});
@@ -37,13 +38,32 @@ export class TaskTool extends Tool {
   }
 
   override async call(params: JsonObject, context: RequestContext): Promise<JsonObject | PendingInput> {
-    if (context instanceof TaskRun) return super.call(params, context);
     const asTask = takesTask(context);
     if (!asTask && this.support === 'required') throw refusal(this.item.name, context);
     const before = await this.#before.call(params, context);
     if (before instanceof PendingInput || before.isError) return before;
-    return asTask ? READY : super.call(params, context);
+    return asTask ? READY : this.runHandler(params, context);
   }
+
+  runHandler(params: JsonObject, context: RequestContext): Promise<JsonObject | PendingInput> {
+    return super.call(params, context);
+  }
+}
+
+/** Lets a catalog take such tools. With nothing more, `optional` ones run plainly. */
+export function acceptTaskTools(catalog: Catalog, service: Service, onTaskTool?: () => void): void {
+  const { makeTool } = catalog;
+  catalog.makeTool = (name, definition, handler) => {
+    if (definition.task === undefined && definition.beforeTask === undefined)
+      return makeTool(name, definition, handler);
+    const tool = new TaskTool(name, definition, handler);
+    onTaskTool?.();
+    return tool;
+  };
+  service.onServe.push(({ outlivesRequests }) => {
+    const required = [...catalog.tools].find((tool) => tool instanceof TaskTool && tool.support === 'required');
+    if (required && !outlivesRequests) throw cannotKeep(required.item.name);
+  });
 }
 
 export function takesTask({ request, revision, clientCapabilities, server }: RequestContext): boolean {
@@ -51,10 +71,10 @@ export function takesTask({ request, revision, clientCapabilities, server }: Req
   return revision.tasks === 'extension' ? declaresExtension(clientCapabilities) : isObject(request.params?.task);
 }
 
-export function cannotKeep(name: string): Error {
+function cannotKeep(name: string): Error {
   return new TypeError(
-    `The tool ${name} requires a task, which a fetch handler that keeps no sessions cannot keep. ` +
-      "Give the handler a store or stateless: false, or make the tool's task 'optional'.",
+    `The tool ${name} requires a task, which a fetch handler that keeps no sessions cannot keep, nor any on Workers. ` +
+      "Make the tool's task 'optional' or, elsewhere, give the handler a store or stateless: false.",
   );
 }
 

@@ -24,7 +24,7 @@ import { declaresExtension, isTerminal, missingExtension, relatedTo, resultOf } 
 import { toLegacyTask, withExtension, type DetailedTask } from './messages.ts';
 import { cancelled, describe, Task, type TaskRecord } from './server-record.ts';
 import { Runner, type Handle } from './server-runner.ts';
-import { cannotKeep, READY, takesTask, TaskTool } from './server-tool.ts';
+import { acceptTaskTools, READY, takesTask, TaskTool } from './server-tool.ts';
 
 const UUID = /^[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$/;
 const PAGE_SIZE = 100;
@@ -39,26 +39,16 @@ export function serveTasks(catalog: Catalog, service: Service): void {
     const call = async (): ReturnType<TaskTool['call']> => {
       const tool = await catalog.find(catalog.tools, params.name as string, run);
       run.signal.throwIfAborted();
-      return tool.call(params, run);
+      return tool instanceof TaskTool ? tool.runHandler(params, run) : tool.call(params, run);
     };
     return runOneRound(catalog, call, run);
   };
 
-  service.onServe.push((server) => {
-    const required = [...catalog.tools].find((tool) => tool instanceof TaskTool && tool.support === 'required');
-    if (required && !server.outlivesRequests) throw cannotKeep(required.item.name);
-    runners.set(server, new Runner(server, handle));
-  });
-  service.onStart.push((server) => runners.get(server)!.use());
-
-  const { makeTool } = catalog;
-  catalog.makeTool = (name, definition, handler) => {
-    if (definition.task === undefined && definition.beforeTask === undefined)
-      return makeTool(name, definition, handler);
-    const tool = new TaskTool(name, definition, handler);
+  acceptTaskTools(catalog, service, () => {
     if (!service.methods.has('tasks/get')) addRows(catalog, service.methods, runnerOf);
-    return tool;
-  };
+  });
+  service.onServe.push((server) => void runners.set(server, new Runner(server, handle)));
+  service.onStart.push((server) => runners.get(server)!.use());
 }
 
 function addRows(catalog: Catalog, methods: Service['methods'], runnerOf: (context: RequestContext) => Runner): void {

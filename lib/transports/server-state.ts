@@ -17,7 +17,7 @@ export interface ServerState {
   readonly limits: Limits;
   readonly usage: Usage;
   readonly sessionBytes: SessionBytes;
-  /** False for a fetch handler that keeps no sessions, whose process may end with each request. */
+  /** False for a fetch handler that keeps no sessions or runs on Workers, whose process may end with each request. */
   readonly outlivesRequests: boolean;
   /** Called when the listener stops taking requests, so that work outside any request can wind down beside them. */
   readonly onDrain: (() => void)[];
