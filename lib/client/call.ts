@@ -27,6 +27,10 @@ export class Call {
   lastProgress: Progress | undefined;
   /** The extensions that its modern requests declare, beside the client's own. */
   extensions: Record<string, object> | undefined;
+  /**
+   * Set if its params hold a cursor of a legacy session: the connection of that session, and no other may send them.
+   */
+  cursorFrom: object | undefined;
   /** The server may have acted on an earlier request, so whatever goes wrong now, the outcome is unknown. */
   mayHaveRun = false;
   /** Why the call was given up, once it has been. */

@@ -32,6 +32,8 @@ export interface Candidate {
   readonly withLongerWait?: Candidate;
   /** The transport has no heartbeat of its own. */
   readonly needsPing?: boolean;
+  /** A result whose `cacheScope` is private must then not be cached. */
+  readonly credentialsMayChange?: boolean;
   open(owner: HttpOwner): ClientTransport | Promise<ClientTransport>;
 }
 
@@ -141,6 +143,8 @@ function httpCandidates(
   { tls, fetch }: Settings,
 ): { streamable: Candidate; sse: (endpointWaitMs: number) => Candidate } {
   const label = describeUrl(url);
+  // A caller's own `fetch` may add credentials that we cannot see.
+  const credentialsMayChange = credentials.mayChange || fetch !== undefined;
   // Each connection has its own sender, so that closing it closes its sockets.
   const httpClient = async (owner: HttpOwner): Promise<HttpClient> =>
     new HttpClient(await createSender(url, tls, fetch), credentials, owner);
@@ -148,12 +152,14 @@ function httpCandidates(
     streamable: {
       transport: 'streamable-http',
       label,
+      credentialsMayChange,
       open: async (owner) => new StreamableHttpClient(url, await httpClient(owner)),
     },
     sse: (endpointWaitMs) => ({
       transport: 'sse',
       label,
       needsPing: true,
+      credentialsMayChange,
       open: async (owner) => sseClient(url, await httpClient(owner), endpointWaitMs),
     }),
   };
@@ -163,7 +169,13 @@ function webSocketCandidate(url: URL, credentials: Credentials, { tls, heartbeat
   async function open(owner: HttpOwner): Promise<ClientTransport> {
     return webSocketClient({ url, credentials, tls, heartbeatMs, createSocket: await socketFactory(url, tls) }, owner);
   }
-  return { transport: 'websocket', label: describeUrl(url), needsPing: !WEBSOCKET_CAN_PING, open };
+  return {
+    transport: 'websocket',
+    label: describeUrl(url),
+    needsPing: !WEBSOCKET_CAN_PING,
+    credentialsMayChange: credentials.mayChange,
+    open,
+  };
 }
 
 function invalid(why: string): McpwireError {

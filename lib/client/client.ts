@@ -6,6 +6,7 @@ import type { ProtocolVersion } from '../protocol/revisions.ts';
 import { LOG_LEVELS } from '../protocol/types.ts';
 import type * as mcp from '../protocol/types.ts';
 import { Tasks, type Task } from '../tasks/client.ts';
+import { kindOf } from '../transports/failures.ts';
 import type { Call } from './call.ts';
 import type { TransportName } from './detect.ts';
 import type { Era } from './era.ts';
@@ -16,6 +17,8 @@ import type { CallOptions, ClientState, ConnectOptions, RequestOptions } from '.
 import type { Questions } from './questions.ts';
 import type { Supervisor } from './supervisor.ts';
 import { ToolWatch } from './tool-watch.ts';
+
+const MAX_LIST_RESTARTS = 3;
 
 export class Client {
   readonly transport: TransportName | 'custom';
@@ -175,7 +178,9 @@ export class Client {
     params?: Record<string, unknown>,
     options?: CallOptions,
   ): Promise<Result> {
-    return this.#request(method, params, options) as Promise<Result>;
+    const name = method === 'tools/call' ? `${method} ${String(params?.name)}` : method;
+    const work = (call: Call): Promise<JsonObject> => this.#carry(call, method, params, isComplete);
+    return this.#supervisor.call(name, options, work) as Promise<Result>;
   }
 
   /** Sends any notification. Resolves when the transport has taken it. */
@@ -228,20 +233,9 @@ export class Client {
   }
 
   /**
-   * One call, from its first request to its final result. One in the `background` does not reset the reconnect
-   * attempts.
+   * Sends a request, and sends it again with the answers for as long as its result is `input_required`. One in the
+   * `background` does not reset the count of attempts to reconnect.
    */
-  #request(
-    method: string,
-    params: JsonObject | undefined,
-    options: CallOptions | undefined,
-    background?: 'background',
-  ): Promise<JsonObject> {
-    const name = method === 'tools/call' ? `${method} ${String(params?.name)}` : method;
-    return this.#supervisor.call(name, options, (call) => this.#carry(call, method, params, isComplete, background));
-  }
-
-  /** Sends a request, and sends it again with the answers for as long as its result is `input_required`. */
   async #carry(
     call: Call,
     method: string,
@@ -273,25 +267,43 @@ export class Client {
     supervisor.resetAttempts();
   }
 
-  async #list<Item>(method: ListMethod, options?: RequestOptions, background?: 'background'): Promise<Item[]> {
+  /**
+   * A cursor is good only in its own session (Server utilities, "Pagination"), so in a new one the list starts again.
+   */
+  async #list<Item>(
+    method: ListMethod,
+    options?: RequestOptions,
+    background?: 'background',
+    restarts = 0,
+  ): Promise<Item[]> {
+    const supervisor = this.#supervisor;
+    let cursorFrom: object | undefined;
     let pageFailure: unknown;
     let shortestTtlMs = Infinity;
     const fetchPage = async (params: JsonObject | undefined): Promise<JsonObject> => {
-      const page = await this.#request(method, params, options, background).catch((error: unknown) => {
+      const work = (call: Call): Promise<JsonObject> => {
+        call.cursorFrom = cursorFrom;
+        return this.#carry(call, method, params, isComplete, background);
+      };
+      const page = await supervisor.call(method, options, work).catch((error: unknown) => {
         pageFailure = error;
         throw error;
       });
+      if (supervisor.era.revision.era === 'legacy') cursorFrom ??= supervisor.era.connection;
       shortestTtlMs = Math.min(shortestTtlMs, typeof page.ttlMs === 'number' ? Math.max(0, page.ttlMs) : 0);
       return page;
     };
     try {
-      const { connection, revision } = this.#supervisor.era;
+      const { connection, revision } = supervisor.era;
       const items = await listAll(method, connection, fetchPage);
       if (method === 'tools/list') this.toolsTtlMs = revision.era === 'legacy' ? undefined : shortestTtlMs;
       return items as Item[];
     } catch (error) {
       if (meansEmptyList(error, method, this.capabilities)) return [];
-      throw pageFailure ?? this.#supervisor.failure(method, error);
+      if (cursorFrom && kindOf(error) === 'sessionLost' && this.state !== 'closed' && restarts < MAX_LIST_RESTARTS) {
+        return this.#list(method, options, background, restarts + 1);
+      }
+      throw pageFailure ?? supervisor.failure(method, error);
     }
   }
 }

@@ -291,7 +291,7 @@ export class Handshake {
       throw new McpwireError('UNSUPPORTED', `${pinned} is pinned, but the server does not speak it.`);
     }
     const requests = new ModernRequests(this.#connection!, revision, this.#options.client);
-    return new ModernEra(requests, discovered, this.#candidate.transport === 'streamable-http');
+    return new ModernEra(requests, discovered, this.#candidate);
   }
 
   // The record of what was tried

@@ -12,6 +12,7 @@ import type { Revision } from '../protocol/revisions.ts';
 import { classify } from '../transports/failures.ts';
 import { ResultCache } from './cache.ts';
 import type { Call } from './call.ts';
+import type { Candidate } from './candidates.ts';
 import type { Connection } from './connection.ts';
 import type { ClientFacts, Era, ServerSubscription, Topic } from './era.ts';
 import { httpFailureBehind, mayComeFromLegacyServer, serverFacts, type ServerFacts } from './leniency.ts';
@@ -19,7 +20,7 @@ import { Listens } from './listens.ts';
 import { listAll } from './lists.ts';
 import { mirroredHeaders, ToolHeaders } from './mirrored-headers.ts';
 
-/** Sends requests that say everything anew. The handshake uses one too, for `server/discover`. */
+/** Sends requests with the protocol's fields in their `_meta`. The handshake uses one too, for `server/discover`. */
 export class ModernRequests {
   readonly connection: Connection;
   readonly revision: Revision;
@@ -70,14 +71,14 @@ export class ModernEra implements Era {
   readonly #toolHeaders: ToolHeaders | undefined;
   #checkingEra: Promise<boolean> | undefined;
 
-  constructor(requests: ModernRequests, discovered: JsonObject, overHttp: boolean) {
+  constructor(requests: ModernRequests, discovered: JsonObject, { transport, credentialsMayChange }: Candidate) {
     const { connection, revision } = requests;
-    const { auth, headers } = connection.settings;
+    const overHttp = transport === 'streamable-http';
     this.connection = connection;
     this.revision = revision;
     this.facts = serverFacts(discovered, metaOf(discovered)?.[META.serverInfo]);
     this.#requests = requests;
-    this.#cache = new ResultCache({ keepsPrivate: typeof auth !== 'object' && typeof headers !== 'function' });
+    this.#cache = new ResultCache({ keepsPrivate: !credentialsMayChange });
     this.#toolHeaders = overHttp ? new ToolHeaders(connection, (meta) => this.#listTools(meta)) : undefined;
     this.#listens = new Listens(connection, this.facts.capabilities, (call, params, onSent) =>
       this.#send(call, 'subscriptions/listen', params, onSent),
@@ -146,7 +147,7 @@ export class ModernEra implements Era {
     }
   }
 
-  /** The endpoint may have been rolled back to an older server. Asks it once, for all the requests that wonder. */
+  /** The endpoint may have been rolled back to an older server. All requests that suspect so share one probe. */
   #isStillModern(): Promise<boolean> {
     return (this.#checkingEra ??= this.connection
       .withOwnCall((call) => this.#requests.discover(call))

@@ -141,9 +141,12 @@ export class Supervisor implements ConnectionListener {
     const params = call.paramsFor(method, given);
     if (call.progressToken !== undefined) this.#callsByProgressToken.set(call.progressToken, call);
     const repeatable = call.options.idempotent || METHODS.get(method)?.repeatable;
-    return this.onConnection(call, Boolean(repeatable), (era) =>
-      era.request(call, method, retry && era.revision.era === 'modern' ? { ...params, ...retry } : params),
-    );
+    return this.onConnection(call, Boolean(repeatable), (era) => {
+      if (call.cursorFrom && call.cursorFrom !== era.connection) {
+        throw new McpwireError('SESSION_LOST', 'The session that gave the cursor has ended.');
+      }
+      return era.request(call, method, retry && era.revision.era === 'modern' ? { ...params, ...retry } : params);
+    });
   }
 
   /** A notification has no response, so once it has been handed to the transport it may have arrived. */

@@ -92,7 +92,7 @@ export class RequestContext implements ServerContext {
   get progress(): HandlerContext['progress'] {
     return async (progress, total, message) => {
       const progressToken = metaOf(this.request.params)?.progressToken;
-      if (isId(progressToken) && Number.isFinite(progress) && progress > this.#progress) {
+      if (isId(progressToken) && !this.#isListen && Number.isFinite(progress) && progress > this.#progress) {
         this.#progress = progress;
         await this.notify('notifications/progress', {
           progressToken,
@@ -110,7 +110,7 @@ export class RequestContext implements ServerContext {
       const { logLevel } = this.client;
       if (!LOG_LEVELS.includes(level)) {
         this.report(new TypeError(`log takes a level first: ${LOG_LEVELS.join(', ')}.`));
-      } else if (logLevel && LOG_LEVELS.indexOf(level) >= LOG_LEVELS.indexOf(logLevel)) {
+      } else if (logLevel && !this.#isListen && LOG_LEVELS.indexOf(level) >= LOG_LEVELS.indexOf(logLevel)) {
         await this.notify('notifications/message', { level, logger: logger ?? undefined, data: data ?? null });
       }
       await this.#yieldNowAndThen();
@@ -126,6 +126,13 @@ export class RequestContext implements ServerContext {
   /** A handler that stops because it was aborted has done nothing wrong. */
   report(error: unknown): void {
     if (!this.incoming.aborted) this.server.report(error);
+  }
+
+  /**
+   * Middleware sees a listen too, whose stream may carry only its acknowledgment and the changes that were asked for.
+   */
+  get #isListen(): boolean {
+    return this.request.method === 'subscriptions/listen';
   }
 
   #legacyClientInfo(): unknown {

@@ -49,6 +49,11 @@ export class Credentials {
     secrets.addHeaders(this.#fixed, { fixed: true });
   }
 
+  /** Whether two requests may go out as two different users. */
+  get mayChange(): boolean {
+    return Boolean(this.authorizer ?? this.helper ?? this.#headersFunction);
+  }
+
   /** The headers for one request. A promise only if the headers function or the authorizer has to be asked. */
   headersFor(request: HttpRequest, token: string | undefined, fromHelper?: Headers): Headers | Promise<Headers> {
     const fixed = fromHelper ? { ...this.#fixed, ...this.#check(fromHelper), ...this.#callersOwn } : this.#fixed;
