@@ -10,8 +10,8 @@
  */
 import { connect, McpwireError, type Client, type ConnectOptions, type Target } from '../index.ts';
 import { messageOf } from '../jsonrpc/errors.ts';
+import { sleep } from '../wire/timers.ts';
 import { ToolList, type ToolListListener } from './tool-list.ts';
-import { waitAtMost } from './wait.ts';
 
 export interface ServerStatus {
   name: string;
@@ -26,7 +26,9 @@ export interface ServerStatus {
   error?: Error;
 }
 
-/** These errors are permanent, so do not retry. Retrying a refused authorization would open one browser after another. */
+/**
+ * These errors are permanent, so do not retry. Retrying a refused authorization would open one browser after another.
+ */
 const PERMANENT_ERRORS = ['INVALID_TARGET', 'INVALID_ARGUMENT', 'UNAUTHORIZED'];
 /** After a connection has lasted this long, the next failure starts the backoff again. */
 const STABLE_MS = 30_000;
@@ -78,7 +80,7 @@ export class Member {
       // The jitter keeps a fleet of agents from returning to a server all at once.
       const delayMs = Math.min(maxDelayMs, initialDelayMs * 2 ** (failures - 1)) * (1 + Math.random() / 4);
       const askedMs = (error instanceof McpwireError && error.retryAfterMs) || 0;
-      await waitAtMost(new Promise(() => {}), Math.max(delayMs, askedMs), signal);
+      await sleep(Math.max(delayMs, askedMs), signal);
     }
   }
 

@@ -7,8 +7,8 @@
  */
 import type { Client, Tool } from '../index.ts';
 import { messageOf } from '../jsonrpc/errors.ts';
+import { MAX_TIMER_MS } from '../wire/timers.ts';
 import { isSameJson } from './json.ts';
-import { MAX_TIMER_MS } from './wait.ts';
 
 export interface ToolListListener {
   /** Resolves when the set holds these tools. It never rejects. */

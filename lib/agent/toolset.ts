@@ -13,6 +13,7 @@ import {
   type Tool,
 } from '../index.ts';
 import { wasRounded } from '../jsonrpc/exact-json.ts';
+import { waitAtMost } from '../wire/timers.ts';
 import { runCallback } from './callbacks.ts';
 import { isSameJson } from './json.ts';
 import { Member, type ServerStatus } from './member.ts';
@@ -24,7 +25,6 @@ import { withoutBigints } from './shapes/arguments.ts';
 import { ModelTools, type ToolSource } from './shapes/model-tools.ts';
 import { openaiChat, openaiResponses, type OpenaiChatShape, type OpenaiResponsesShape } from './shapes/openai.ts';
 import { AI_SDK, ANTHROPIC, OPENAI } from './shapes/vendors.ts';
-import { waitAtMost } from './wait.ts';
 
 /** Credentials, and the other options that belong to one server, come from `optionsFor`. */
 type SharedOptions = Omit<ConnectOptions, 'headers' | 'auth' | 'env' | 'cwd' | 'transport' | 'signal'>;
@@ -114,7 +114,9 @@ class OpenToolset implements Toolset<true> {
   readonly #servers = new Map<string, ServerTools>();
   readonly #listeners = new Set<Listener>();
   readonly #toolsByName = new Map<string, NamedTool>();
-  /** For each name with a digest, the server and original name that it was first given to. Plain names cannot collide. */
+  /**
+   * For each name with a digest, the server and original name that it was first given to. Plain names cannot collide.
+   */
   readonly #nameOwners = new Map<string, string>();
   #closed: Promise<void> | undefined;
 
@@ -158,7 +160,7 @@ class OpenToolset implements Toolset<true> {
   async wait(waitMs: number, signal: AbortSignal | undefined): Promise<void> {
     const late = new Set(this.#members());
     const attempts = this.#members().map((member) => member.firstAttempt.then(() => late.delete(member)));
-    await waitAtMost(Promise.all(attempts), waitMs, signal);
+    await waitAtMost(waitMs, Promise.all(attempts), signal);
     for (const { name, list } of signal?.aborted ? [] : late) {
       this.#warn(name, `No answer ${list ? 'from filter ' : ''}within ${waitMs} ms. It joins when it is ready.`);
     }
@@ -219,7 +221,7 @@ class OpenToolset implements Toolset<true> {
     const { signal, timeoutMs = Infinity } = options;
     const refreshing = this.#refreshListsFor(String(name));
     if (refreshing.length > 0)
-      await waitAtMost(Promise.all(refreshing), Math.min(timeoutMs, MAX_REFRESH_WAIT_MS), signal);
+      await waitAtMost(Math.min(timeoutMs, MAX_REFRESH_WAIT_MS), Promise.all(refreshing), signal);
     if (signal?.aborted)
       throw new McpwireError('ABORTED', `The call to ${name} was aborted.`, { cause: signal.reason });
 

@@ -10,8 +10,7 @@ import type { Notification } from '../jsonrpc/messages.ts';
 import type { Route } from '../jsonrpc/transport.ts';
 import type { Session } from '../protocol/caller.ts';
 import type { RequestContext } from '../server/context.ts';
-import { waitAtMost } from '../transports/backoff.ts';
-import { unref, type Timer } from '../wire/timers.ts';
+import { unref, waitAtMost, type Timer } from '../wire/timers.ts';
 
 /** How long other calls wait for a slow reader. */
 const CALL_WAIT_MS = 1000;

@@ -15,7 +15,8 @@ import { METHODS } from '../protocol/methods.ts';
 import type { RequestContext } from '../server/context.ts';
 import { lackingCapabilities, requireCapabilities, type Question } from '../server/input.ts';
 import { askClient } from '../server/legacy.ts';
-import { backoffMs, sleep } from '../transports/backoff.ts';
+import { backoffMs } from '../transports/backoff.ts';
+import { sleep } from '../wire/timers.ts';
 import { URL_ELICITATION_REQUIRED, without } from './translate.ts';
 
 const MAX_ROUNDS = 100;

@@ -13,7 +13,7 @@ import type { Revision } from '../protocol/revisions.ts';
 import type { LogLevel } from '../protocol/types.ts';
 import { listTopic, LISTS } from '../server/changes.ts';
 import type { RequestContext } from '../server/context.ts';
-import { waitAtMost } from '../transports/backoff.ts';
+import { waitAtMost } from '../wire/timers.ts';
 import { ASSUMED_CAPABILITIES, BRIDGE_INFO } from './backend.ts';
 import type { Backend, Callers, Deliver, Description, OtherListener } from './backend.ts';
 import { UpstreamConnection, type ConnectionListener, type Introduction } from './connection.ts';

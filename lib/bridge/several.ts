@@ -22,7 +22,7 @@ import type { LogLevel } from '../protocol/types.ts';
 import type { RequestContext } from '../server/context.ts';
 import { methodNotFound } from '../server/dispatch.ts';
 import { RELATED_TASK } from '../tasks/messages.ts';
-import { waitAtMost } from '../transports/backoff.ts';
+import { waitAtMost } from '../wire/timers.ts';
 import {
   ASSUMED_CAPABILITIES,
   BRIDGE_INFO,
@@ -282,7 +282,10 @@ export class Several implements Backend {
     throw unknownItem(list === 'tools/list' ? 'tool' : 'prompt', shown);
   }
 
-  /** Tries the servers that may have a resource. `shown` gives an item of that server's with the URI that the caller used. */
+  /**
+   * Tries the servers that may have a resource. `shown` gives an item of that server's with the URI that the caller
+   * used.
+   */
   async #atOwner<T>(
     context: RequestContext,
     given: string,

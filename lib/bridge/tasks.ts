@@ -15,7 +15,7 @@ import { objectParam, stringParam } from '../protocol/params.ts';
 import type { RequestContext } from '../server/context.ts';
 import { declaresExtension, fromLegacyTask, isTerminal, missingExtension, RELATED_TASK } from '../tasks/messages.ts';
 import { relatedTo, resultOf, toLegacyTask, withExtension, type DetailedTask } from '../tasks/messages.ts';
-import { sleep } from '../transports/backoff.ts';
+import { sleep } from '../wire/timers.ts';
 import { OpenCall } from './open-call.ts';
 import { askAll } from './questions.ts';
 import { hasLegacyTasks, without, withoutMeta, type Upstream } from './translate.ts';
@@ -204,7 +204,9 @@ export class Tasks {
     return toLegacyTask(this.#keepFinished({ ...task, status: 'cancelled', inputRequests: undefined }));
   }
 
-  /** The extension is declared only once the upstream has refused to do without, so a tool keeps its progress if it can. */
+  /**
+   * The extension is declared only once the upstream has refused to do without, so a tool keeps its progress if it can.
+   */
   async #callPlainly(call: OpenCall, params: JsonObject): Promise<JsonObject> {
     const result = await this.#send(call, 'tools/call', params).catch((error: unknown) => {
       if (!demandsExtension(error)) throw error;

@@ -9,7 +9,7 @@ import { McpwireError } from '../jsonrpc/errors.ts';
 import type { JsonObject } from '../jsonrpc/messages.ts';
 import { metaOf } from '../protocol/meta.ts';
 import type { Progress } from '../protocol/types.ts';
-import { sleep } from '../transports/backoff.ts';
+import { sleep } from '../wire/timers.ts';
 import { Deadline } from './deadline.ts';
 import { positive, type CallOptions, type Settings } from './options.ts';
 

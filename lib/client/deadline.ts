@@ -1,5 +1,5 @@
 /** A time limit that can be paused, because the time that a person takes to answer or to log in does not count. */
-import { MAX_TIMER_MS, type Timer } from '../transports/backoff.ts';
+import { MAX_TIMER_MS, type Timer } from '../wire/timers.ts';
 
 export class Deadline {
   /** The running time at which it expires. It may be raised at any time, which does not touch the timer. */

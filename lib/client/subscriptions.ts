@@ -13,8 +13,9 @@
  */
 import { McpwireError, messageOf, METHOD_NOT_FOUND, RpcError } from '../jsonrpc/errors.ts';
 import type { JsonObject, Notification } from '../jsonrpc/messages.ts';
-import { backoffMs, LONG_LIVED_MS, waitAtMost, type Timer } from '../transports/backoff.ts';
+import { backoffMs, LONG_LIVED_MS } from '../transports/backoff.ts';
 import { classify, kindOf } from '../transports/failures.ts';
+import { waitAtMost, type Timer } from '../wire/timers.ts';
 import type { Era, ListTopic, ServerSubscription, Topic } from './era.ts';
 import type { Events } from './events.ts';
 

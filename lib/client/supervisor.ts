@@ -16,8 +16,9 @@ import { isId, isObject, type JsonObject, type Notification } from '../jsonrpc/m
 import { metaOf } from '../protocol/meta.ts';
 import { METHODS } from '../protocol/methods.ts';
 import type { LogLevel, Progress } from '../protocol/types.ts';
-import { backoffMs, LONG_LIVED_MS, sleep } from '../transports/backoff.ts';
+import { backoffMs, LONG_LIVED_MS } from '../transports/backoff.ts';
 import { classify, kindOf, needsReconnect } from '../transports/failures.ts';
+import { sleep } from '../wire/timers.ts';
 import { Call } from './call.ts';
 import type { Candidate } from './candidates.ts';
 import { Connection, type ConnectionListener } from './connection.ts';

@@ -2,9 +2,9 @@
 import type { Agent, IncomingMessage } from 'node:http';
 import type { Socket } from 'node:net';
 import type { WebSocket } from 'ws';
-import { MAX_TIMER_MS, waitAtMost } from '../transports/backoff.ts';
 import type { HttpRequest, Receiver, Sending, TlsOptions } from '../transports/http/send.ts';
 import type { ClientSocket, SocketOptions } from '../transports/websocket/socket.ts';
+import { MAX_TIMER_MS, waitAtMost } from '../wire/timers.ts';
 import { describeNetworkError, proxyFor } from './node-http.ts';
 import libraries from './node-libraries.cts';
 import { Outbox } from './node-outbox.ts';

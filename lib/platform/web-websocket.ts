@@ -1,9 +1,11 @@
-/** A client's WebSocket on the standard `WebSocket` class, which can send no ping and does not show the HTTP upgrade. */
+/**
+ * A client's WebSocket on the standard `WebSocket` class, which can send no ping and does not show the HTTP upgrade.
+ */
 import { McpwireError } from '../jsonrpc/errors.ts';
-import { waitAtMost } from '../transports/backoff.ts';
 import type { HttpRequest, Receiver, Sender, Sending } from '../transports/http/send.ts';
 import type { ClientSocket, SocketOptions } from '../transports/websocket/socket.ts';
 import { decodeUtf8, encodeUtf8 } from '../wire/bytes.ts';
+import { waitAtMost } from '../wire/timers.ts';
 import { withoutLogin } from './fetch-sender.ts';
 
 /** The part of the standard class that is used here. */

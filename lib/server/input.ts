@@ -48,7 +48,10 @@ export interface SavedInput {
   readonly shown?: [key: string, shown: Shown][];
 }
 
-/** A question with a time or a nonce in it changes on every run. At this change its answer is taken, so that it ends. */
+/**
+ * A question with a time or a nonce in it changes on every run. At this many changes its answer is taken, or it would
+ * be asked for ever.
+ */
 const LAST_CHANGE = 2;
 
 /** Both the `input` that a handler is given and what `required()` returns. */

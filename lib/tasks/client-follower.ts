@@ -18,8 +18,9 @@ import { isObject, type JsonObject, type Notification } from '../jsonrpc/message
 import { metaOf } from '../protocol/meta.ts';
 import type { Revision } from '../protocol/revisions.ts';
 import type { CallToolResult, Progress, Tool } from '../protocol/types.ts';
-import { backoffMs, sleep } from '../transports/backoff.ts';
+import { backoffMs } from '../transports/backoff.ts';
 import { classify } from '../transports/failures.ts';
+import { sleep } from '../wire/timers.ts';
 import { fromLegacyTask, isTerminal, resultOf, TASK_PROGRESS, type DetailedTask } from './messages.ts';
 
 /** What tasks need of the client. */
@@ -241,13 +242,13 @@ export class Follower {
       supervisor.request(call, 'tasks/result', { taskId: this.id }).then(
         (result) => end(() => result),
         async (error: unknown) => {
-          const isPassing =
+          const isTransient =
             error instanceof RpcError
               ? isObject(error.data) && error.data.retryable
               : classify(error).transient || classify(error).resend;
           // If the task has ended, its status says how.
-          if (!isPassing && !signal.aborted) this.#take(await getTask(this.#parts, call, this.id));
-          if (!isPassing && !this.hasEnded) end(throwing(error));
+          if (!isTransient && !signal.aborted) this.#take(await getTask(this.#parts, call, this.id));
+          if (!isTransient && !this.hasEnded) end(throwing(error));
           this.#wake?.();
         },
       );

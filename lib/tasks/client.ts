@@ -1,6 +1,6 @@
 /**
- * Tasks at the client, in both generations (see messages.ts): how a call of a tool becomes a task, and what a caller can
- * do with one. client-follower.ts waits for a task's result.
+ * Tasks at the client, in both generations (see messages.ts): how a call of a tool becomes a task, and what a caller
+ * can do with one. client-follower.ts waits for a task's result.
  */
 import type { Call } from '../client/call.ts';
 import type { Era, ServerSubscription } from '../client/era.ts';
@@ -11,8 +11,8 @@ import { INVALID_PARAMS, McpwireError, METHOD_NOT_FOUND, RpcError } from '../jso
 import { isObject, type JsonObject, type Notification } from '../jsonrpc/messages.ts';
 import { META, metaOf } from '../protocol/meta.ts';
 import type { CallToolResult, Tool } from '../protocol/types.ts';
-import { waitAtMost } from '../transports/backoff.ts';
 import { classify } from '../transports/failures.ts';
+import { waitAtMost } from '../wire/timers.ts';
 import { Follower, getTask, readTask, type ClientParts } from './client-follower.ts';
 import { declaresExtension, isTerminal, RELATED_TASK, TASKS_EXTENSION, withExtension } from './messages.ts';
 import type { DetailedTask, TaskInfo } from './messages.ts';

@@ -13,7 +13,7 @@ import type { Id } from '../../jsonrpc/messages.ts';
 import { ByteCollector, decodeUtf8 } from '../../wire/bytes.ts';
 import { describeUrl } from '../../wire/redaction.ts';
 import { sseReader, type SseEvent } from '../../wire/sse-reader.ts';
-import { MAX_TIMER_MS, waitAtMost, type Timer } from '../backoff.ts';
+import { MAX_TIMER_MS, waitAtMost, type Timer } from '../../wire/timers.ts';
 import { tooLarge, type TransportOwner } from '../client-end.ts';
 import { classify, localError } from '../failures.ts';
 import { challengeIn, redirectsOnlyForSlash, responseIn } from '../leniency.ts';

@@ -10,7 +10,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { onExit } from 'signal-exit';
 import { McpwireError } from '../../jsonrpc/errors.ts';
 import libraries from '../../platform/node-libraries.cts';
-import { waitAtMost } from '../backoff.ts';
+import { waitAtMost } from '../../wire/timers.ts';
 
 export interface Command {
   command: string;

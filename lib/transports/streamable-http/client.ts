@@ -16,7 +16,7 @@ import { METHODS } from '../../protocol/methods.ts';
 import type { Revision } from '../../protocol/revisions.ts';
 import { encodeMirrored, JSON_TYPE, SSE_TYPE } from '../../wire/header-values.ts';
 import type { SseEvent } from '../../wire/sse-reader.ts';
-import type { Timer } from '../backoff.ts';
+import type { Timer } from '../../wire/timers.ts';
 import { cancellation } from '../channel.ts';
 import { responder, type ClientArrival, type ClientTransport } from '../client-end.ts';
 import { HttpExchange, type HttpClient } from '../http/exchange.ts';
