@@ -150,27 +150,31 @@ t.test('no key is used twice, and consent is for the question that was shown', a
     input.elicit('sure', form(`Delete ${files}?`)) ? `deleted ${files}` : input.required(),
   );
   let runs = 0;
-  // An answer that a run does not read is dropped, so the third run asks for it again.
+  // Roots that a run does not read are dropped, so the third run asks for them again.
   server.tool('forgetful', { task: 'required' }, (_, { input }) =>
-    input.elicit(++runs === 2 ? 'other' : 'same', form('?')) ? 'done' : input.required(),
+    input.roots(++runs === 2 ? 'other' : 'same') ? 'done' : input.required(),
   );
-  const peer = await open(MODERN);
+  const peer = await open(MODERN, { capabilities: { ...WITH_TASKS, roots: {} } });
   async function answerAll(taskId, onQuestion) {
     const keys = [];
     for (;;) {
       const task = await peer.until(taskId, ({ status }) => status !== 'working');
       if (!task.inputRequests) return [keys, textOf(task)];
-      const [[key, { params }]] = Object.entries(task.inputRequests);
-      keys.push(`${key}: ${params.message}`);
+      const [[key, { method, params }]] = Object.entries(task.inputRequests);
+      keys.push(`${key}: ${params.message ?? method}`);
       onQuestion?.();
-      await peer.rpc('tasks/update', { taskId, inputResponses: { [key]: accept('yes') } });
+      const answer = method === 'roots/list' ? { roots: [] } : accept('yes');
+      await peer.rpc('tasks/update', { taskId, inputResponses: { [key]: answer } });
     }
   }
   t.strictSame(await answerAll(await peer.startTask('delete'), () => (files = 'a.tmp, b.doc')), [
     ['sure: Delete a.tmp?', 'sure#2: Delete a.tmp, b.doc?'],
     'deleted a.tmp, b.doc',
   ]);
-  t.strictSame(await answerAll(await peer.startTask('forgetful')), [['same: ?', 'other: ?', 'same+: ?'], 'done']);
+  t.strictSame(await answerAll(await peer.startTask('forgetful')), [
+    ['same: roots/list', 'other: roots/list', 'same+: roots/list'],
+    'done',
+  ]);
 });
 
 t.test('at 2025-11-25 every message about a task names it, and tasks/result waits and asks', (t) =>
