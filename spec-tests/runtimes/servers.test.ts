@@ -4,6 +4,7 @@ import { basename, join, relative } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { check } from 'mcpwire/check';
 import t from 'tap';
+import { faultsOf, runSuite, scoredScenarios } from '../../fixtures/conformance/suite.js';
 import { BUN, BUNDLERS, createProject, DENO, run, start, startWorker } from '../../fixtures/runtimes/project.js';
 import { temporaryFolder } from '../../fixtures/scripted/index.js';
 import { call, LEGACY, MODERN, post, postModern, textOf, urlFor } from '../../fixtures/server/raw.js';
@@ -122,4 +123,26 @@ t.test("the fetch handler is the whole server in a route of Next.js's standalone
   const main = join(relative('.', project), 'server.js');
   const next = await start(t, folder, () => [process.execPath, main], { HOSTNAME: '127.0.0.1', STATE_KEY: 'made up' });
   await isAFullFetchHandler(t, next, '/mcp', { sessions: false });
+});
+
+t.test('with sessions on, the fetch handler passes the official server suite', async (t) => {
+  const folder = join(project, 'official');
+  for (const file of ['bun-loopback.js', 'handler.js', 'hono.js']) cpSync(join(project, file), join(folder, file));
+  cpSync('fixtures/conformance/subject.js', join(folder, 'server.js'));
+  const urls = {
+    Bun: `${(await start(t, folder, () => [BUN, 'bun-loopback.js'])).origin}/mcp`,
+    Hono: `${(await start(t, folder, () => [process.execPath, 'hono.js'])).origin}/api/mcp`,
+  };
+  for (const [host, url] of Object.entries(urls)) {
+    for (const revision of [LEGACY, MODERN]) {
+      const { scenarios } = await runSuite('server', '--url', url, '--requirements', revision);
+      const scored = await scoredScenarios('server', revision);
+      t.ok(scored.length >= 30);
+      t.strictSame(
+        scored.flatMap((name) => faultsOf(scenarios.get(name))),
+        [],
+        `${host}, ${revision}`,
+      );
+    }
+  }
 });
