@@ -5,6 +5,7 @@ const COMMANDS: Record<string, () => Promise<{ command: Command }>> = {
   info: () => import('./commands/info.ts'),
   tools: () => import('./commands/tools.ts'),
   call: () => import('./commands/call.ts'),
+  task: () => import('./commands/task.ts'),
   resources: () => import('./commands/resources.ts'),
   read: () => import('./commands/read.ts'),
   prompts: () => import('./commands/prompts.ts'),

@@ -34,12 +34,16 @@ export interface Retry {
   requestState: unknown;
 }
 
+type AroundAnswer = (
+  ...asked: [...Parameters<Answerer['answerRequest']>, answer: (related: RelatedCalls) => Promise<JsonObject>]
+) => Promise<JsonObject>;
+
 type Callbacks = Pick<ConnectOptions, 'onElicit' | 'onSample' | 'roots' | 'capabilities'>;
 
 export class Questions implements Answerer {
   capabilities: ClientCapabilities;
-  /** Finds the calls that a question belongs to, if its params say. */
-  callsFor: ((params: JsonObject) => RelatedCalls | undefined) | undefined;
+  /** Lets an extension say which calls a request of the server's belongs to, and add to the answer. */
+  around: AroundAnswer = (_request, _signal, related, answer) => answer(related);
   readonly #callbacks: Callbacks;
   #roots: Callbacks['roots'];
 
@@ -59,16 +63,20 @@ export class Questions implements Answerer {
     this.capabilities = { ...this.capabilities, roots: { ...this.capabilities.roots } };
   }
 
+  answerRequest(request: Request, signal: AbortSignal, related: RelatedCalls): Promise<JsonObject> {
+    return this.around(request, signal, related, (calls) => this.#answerRequest(request, signal, calls));
+  }
+
   /**
    * Where the wire does not say which call caused the question, it pauses all that were in flight when it came. It may
    * then belong to none of them, so it is withdrawn only if they have all ended and one of them was given up.
    */
-  async answerRequest(
+  async #answerRequest(
     { method, params = {} }: Request,
     signal: AbortSignal,
     related: RelatedCalls,
   ): Promise<JsonObject> {
-    const { calls, certain } = this.callsFor?.(params) ?? related;
+    const { calls, certain } = related;
     const question = new AbortController();
     let open = calls.length;
     const onCallEnd = (): void => {

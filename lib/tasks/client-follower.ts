@@ -49,6 +49,8 @@ export class Follower {
   readonly call: Call;
   /** The server says that it has no such task. */
   isUnknown = false;
+  /** At 2025-11-25, one of the task's questions got an error from us, so it is of no use to be asked again. */
+  couldNotAnswer = false;
   readonly #parts: ClientParts;
   /** A server's interval must not outlast the deadline. */
   readonly #maxPollMs: number;
@@ -66,6 +68,7 @@ export class Follower {
   /** At 2025-11-25, the `tasks/result` that is open, and what it gave. */
   #waiting: AbortController | undefined;
   #outcome: (() => JsonObject) | undefined;
+  #lastError: string | undefined;
 
   constructor(parts: ClientParts, call: Call, id: string, created?: DetailedTask) {
     this.id = id;
@@ -98,8 +101,7 @@ export class Follower {
           failures = 0;
           failure = undefined;
         } catch (error) {
-          const { transient, resend } = classify(error);
-          if (call.stopReason || !(transient || resend)) throw error;
+          if (call.stopReason || !mayPass(error)) throw error;
           failure = error;
           await call.sleep(backoffMs(failures++, (error as McpwireError).retryAfterMs, RETRY_DELAYS));
           continue;
@@ -195,7 +197,11 @@ export class Follower {
       const result = await this.#parts.supervisor.request(this.call, 'tasks/result', { taskId: this.id });
       return () => result;
     } catch (error) {
-      if (task.status === 'failed' && error instanceof RpcError) return throwing(error);
+      if (task.status !== 'failed' || !(error instanceof RpcError)) throw error;
+      // An internal error may be the task's, or only this request's. The task's is the same each time.
+      const isOwn = [task.statusMessage, this.#lastError].includes(error.message) || !classify(error).transient;
+      this.#lastError = error.message;
+      if (isOwn) return throwing(error);
       throw error;
     }
   }
@@ -242,13 +248,10 @@ export class Follower {
       supervisor.request(call, 'tasks/result', { taskId: this.id }).then(
         (result) => end(() => result),
         async (error: unknown) => {
-          const isTransient =
-            error instanceof RpcError
-              ? isObject(error.data) && error.data.retryable
-              : classify(error).transient || classify(error).resend;
+          if (signal.aborted || (mayPass(error) && !this.couldNotAnswer)) return;
           // If the task has ended, its status says how.
-          if (!isTransient && !signal.aborted) this.#take(await getTask(this.#parts, call, this.id));
-          if (!isTransient && !this.hasEnded) end(throwing(error));
+          this.#take(await getTask(this.#parts, call, this.id));
+          if (!this.hasEnded) end(throwing(error));
           this.#wake?.();
         },
       );
@@ -257,6 +260,11 @@ export class Follower {
       .catch(() => {})
       .then(() => (this.#waiting = undefined));
   }
+}
+
+function mayPass(error: unknown): boolean {
+  const { transient, resend } = classify(error);
+  return Boolean(transient ?? resend);
 }
 
 function throwing(error: unknown): () => never {

@@ -14,7 +14,7 @@ import type { CallToolResult, Tool } from '../protocol/types.ts';
 import { classify } from '../transports/failures.ts';
 import { waitAtMost } from '../wire/timers.ts';
 import { Follower, getTask, readTask, type ClientParts } from './client-follower.ts';
-import { declaresExtension, isTerminal, RELATED_TASK, TASKS_EXTENSION, withExtension } from './messages.ts';
+import { declaresExtension, isTerminal, RELATED_TASK, relatedTo, TASKS_EXTENSION, withExtension } from './messages.ts';
 import type { DetailedTask, TaskInfo } from './messages.ts';
 
 /** Work that a server does for a call of a tool. It outlives the connection, and the client too. */
@@ -48,9 +48,18 @@ export class Tasks implements Watcher {
   constructor(parts: ClientParts) {
     this.#parts = parts;
     parts.supervisor.watchers.add(this);
-    parts.questions.callsFor = (params) => {
-      const followers = this.#followers.get(relatedId(params));
-      return followers && { calls: [...followers].map(({ call }) => call), certain: true };
+    // At 2025-11-25 a question names its task, on whichever stream it comes, and so must the answer.
+    parts.questions.around = async ({ params }, withdrawn, related, answer) => {
+      const id = relatedId(params);
+      if (typeof id !== 'string') return answer(related);
+      const followers = [...(this.#followers.get(id) ?? [])];
+      const calls = followers.map(({ call }) => call);
+      try {
+        return relatedTo(id, await answer(calls.length > 0 ? { calls, certain: true } : related));
+      } catch (error) {
+        if (!withdrawn.aborted) for (const follower of followers) follower.couldNotAnswer = true;
+        throw error;
+      }
     };
   }
 

@@ -7,7 +7,7 @@
  *
  * Each write names the version that it follows, so of two changes made at once, one is made again on top of the other.
  */
-import { INTERNAL_ERROR, messageOf } from '../jsonrpc/errors.ts';
+import { INTERNAL_ERROR, INVALID_PARAMS, messageOf, RpcError } from '../jsonrpc/errors.ts';
 import { exactOf, parseJson, stringifyJson } from '../jsonrpc/exact-json.ts';
 import type { JsonObject } from '../jsonrpc/messages.ts';
 import type { Owner, TaskLimits } from '../store/task-contract.ts';
@@ -16,7 +16,7 @@ import { encodeUtf8 } from '../wire/bytes.ts';
 import { unref } from '../wire/timers.ts';
 import type { DetailedTask } from './messages.ts';
 
-export const LEASE_MS = 20_000;
+export const LEASE_MS = 16_000;
 /** How often a lease is renewed, and how often a task that is waited for is read though no change was announced. */
 export const CHECK_MS = 4000;
 const MIN_POLL_MS = 100;
@@ -175,6 +175,10 @@ export function cancelled(record: TaskRecord): TaskRecord {
 export function interrupted(record: TaskRecord, cause: string): TaskRecord {
   const message = `${cause} before the task finished. It may have had its effect.`;
   return moved(record, { status: 'failed', error: { code: INTERNAL_ERROR, message } });
+}
+
+export function unknownTask(): RpcError {
+  return new RpcError(INVALID_PARAMS, 'Unknown task: there is none with this id, or it has expired.');
 }
 
 export function bytesOf(value: unknown): number {

@@ -17,6 +17,8 @@ import { CHECK_MS, describe, interrupted, isHalfSpent, moved, runningHere } from
 import { NotWritten, type Task, type TaskRecord, type ToolCall } from './server-record.ts';
 
 const RETRY_MS = 1000;
+/** Many tasks share one token, and Node warns of a signal that has more than ten listeners. */
+const TOKEN_CHECK_MS = 250;
 const MAX_ROUNDS = 100;
 const MAX_MESSAGE_LENGTH = 4096;
 /** A task's `requestState` stays in the store, and expires with the task. */
@@ -81,9 +83,9 @@ export class TaskRun extends RequestContext {
     const over = new AbortController();
     const timeout = setTimeout(() => this.#interrupt(`${taskTimeoutMs} ms passed (taskTimeoutMs)`), taskTimeoutMs);
     const heartbeat = setInterval(() => this.#beat(), CHECK_MS);
-    const onRevoked = (): void => this.#interrupt("The caller's token was revoked");
-    this.principal?.revoked?.addEventListener('abort', onRevoked);
-    if (this.principal?.revoked?.aborted) onRevoked();
+    const { revoked } = this.principal ?? {};
+    const checkToken = (): unknown => revoked?.aborted && this.#interrupt("The caller's token was revoked");
+    const tokenTimer = revoked && setInterval(checkToken, TOKEN_CHECK_MS);
     runningHere.add(this.#task.id);
     void this.#watch(over.signal);
 
@@ -91,7 +93,7 @@ export class TaskRun extends RequestContext {
     this.finished = true;
     over.abort();
     clearTimeout(timeout);
-    this.principal?.revoked?.removeEventListener('abort', onRevoked);
+    clearInterval(tokenTimer);
     await this.#saving;
     if (change) await this.#finish(change);
     clearInterval(heartbeat);

@@ -3,7 +3,8 @@ import { INTERNAL_ERROR, RpcError } from '../jsonrpc/errors.ts';
 import type { JsonObject } from '../jsonrpc/messages.ts';
 import type { Session } from '../protocol/caller.ts';
 import { metaOf } from '../protocol/meta.ts';
-import { shuttingDown, storeFailed, unavailable } from '../protocol/refusals.ts';
+import { isExpiredOrRevoked } from '../protocol/principal.ts';
+import { shuttingDown, storeFailed, tokenEnded, unavailable } from '../protocol/refusals.ts';
 import type { RequestContext } from '../server/context.ts';
 import type { Tool } from '../server/tools.ts';
 import type { Owner } from '../store/task-contract.ts';
@@ -108,6 +109,7 @@ export class Runner {
   ): Promise<T> {
     const { maxInFlight } = this.#server.limits;
     if (this.#drained) throw shuttingDown();
+    if (isExpiredOrRevoked(context.principal)) throw tokenEnded();
     if ((this.#handlers.get(task.owner) ?? 0) >= maxInFlight) {
       throw unavailable(`${maxInFlight} of this caller's tasks are already running (maxInFlight).`);
     }
@@ -156,7 +158,7 @@ export class Runner {
 const channelKeys = new WeakMap<Session, string>();
 
 /** On Streamable HTTP a session has an id. On a channel it is one object. */
-function sessionKeyOf({ caller: { session, headers } }: RequestContext): string | undefined {
+export function sessionKeyOf({ caller: { session, headers } }: RequestContext): string | undefined {
   if (!session) return undefined;
   if (!channelKeys.has(session)) channelKeys.set(session, headers?.get('mcp-session-id') ?? crypto.randomUUID());
   return channelKeys.get(session);

@@ -9,20 +9,19 @@
 import { INVALID_PARAMS, METHOD_NOT_FOUND, RpcError } from '../jsonrpc/errors.ts';
 import type { JsonObject } from '../jsonrpc/messages.ts';
 import { invalidParam, objectParam, optionalObjectParam, stringParam } from '../protocol/params.ts';
-import { shuttingDown, storeFailed } from '../protocol/refusals.ts';
+import { storeFailed } from '../protocol/refusals.ts';
 import { findRevision } from '../protocol/revisions.ts';
 import type { Catalog } from '../server/catalog.ts';
 import type { RequestContext } from '../server/context.ts';
 import { methodNotFound } from '../server/dispatch.ts';
-import type { Question } from '../server/input.ts';
-import { askClient } from '../server/legacy.ts';
 import { hasScopes, requireScopes } from '../server/listing.ts';
 import { runOneRound, serveListen, type Send } from '../server/modern.ts';
 import type { MethodHandler, Service } from '../server/service.ts';
 import type { ServerState } from '../transports/server-state.ts';
-import { declaresExtension, isTerminal, missingExtension, relatedTo, resultOf } from './messages.ts';
+import { declaresExtension, isTerminal, missingExtension, relatedTo } from './messages.ts';
 import { toLegacyTask, withExtension, type DetailedTask } from './messages.ts';
-import { cancelled, describe, Task, type TaskRecord } from './server-record.ts';
+import { askPoller, waitForResult } from './server-legacy.ts';
+import { cancelled, describe, Task, unknownTask, type TaskRecord } from './server-record.ts';
 import { Runner, type Handle } from './server-runner.ts';
 import { acceptTaskTools, READY, takesTask, TaskTool } from './server-tool.ts';
 
@@ -128,9 +127,11 @@ function addRows(catalog: Catalog, methods: Service['methods'], runnerOf: (conte
 
   // Both generations
 
-  add('tasks/get', (_task, record, { revision }) =>
-    revision.tasks === 'built-in' ? toLegacyTask(describe(record)) : detailed(record),
-  );
+  add('tasks/get', (task, record, context) => {
+    if (context.revision.tasks === 'extension') return detailed(record);
+    if (record.call) askPoller(task, record, context, runnerOf(context)).catch(() => {});
+    return toLegacyTask(describe(record));
+  });
 
   add('tasks/cancel', async (task, _record, { revision }) => {
     let hadEnded = false;
@@ -164,66 +165,22 @@ function addRows(catalog: Catalog, methods: Service['methods'], runnerOf: (conte
     const ids = [...new Set(asked)].map((id) => stringParam(id, 'each of taskIds'));
     const taskIds = (await readPermitted(ids, context)).map(({ taskId }) => taskId);
 
-    const ended = new AbortController();
+    const watches = new Map(taskIds.map((id) => [id, new AbortController()]));
     const onAcknowledged = (send: Send): void =>
-      taskIds.forEach(async (id) => {
-        for await (const record of taskOf(id, context).watch(ended.signal)) {
+      watches.forEach(async ({ signal }, id) => {
+        for await (const record of taskOf(id, context).watch(signal)) {
           await send({ method: 'notifications/tasks', params: detailed(record) });
           if (isTerminal(record.task)) return;
         }
       });
     return serveListen(catalog, params, context, { honoured: { taskIds }, onAcknowledged }).finally(() =>
-      ended.abort(),
+      watches.forEach((watch) => watch.abort()),
     );
   });
 
   // 2025-11-25
 
-  add('tasks/result', async (task, _record, context) => {
-    /** Withdraws the questions that are out, when the task changes before they are answered. */
-    let asking: AbortController | undefined;
-    const stop = new AbortController();
-    const abort = (): void => stop.abort(context.signal.reason);
-    const onDrained = (): void => stop.abort(shuttingDown());
-    const runner = runnerOf(context);
-    runner.onDrained.add(onDrained);
-    context.signal.addEventListener('abort', abort);
-    if (context.signal.aborted) abort();
-    try {
-      for await (const record of task.watch(stop.signal)) {
-        asking?.abort();
-        if (isTerminal(record.task)) return relatedTo(task.id, resultOf(record.task));
-        const { signal } = (asking = new AbortController());
-        if (record.task.inputRequests)
-          ask(task, record.task, context, signal).catch((error) => signal.aborted || stop.abort(error));
-      }
-      // A shutdown may just have ended the task.
-      const last = await task.read().catch(storeFailed);
-      if (last && isTerminal(last.task)) return relatedTo(task.id, resultOf(last.task));
-      throw stop.signal.reason ?? unknownTask();
-    } finally {
-      runner.onDrained.delete(onDrained);
-      asking?.abort();
-    }
-  });
-
-  /** If this fails, the task still waits, and another `tasks/result` asks again. */
-  async function ask(
-    task: Task,
-    { inputRequests }: DetailedTask,
-    context: RequestContext,
-    signal: AbortSignal,
-  ): Promise<void> {
-    const { input, caller, server } = context;
-    input.open.clear();
-    for (const [key, { method, params }] of Object.entries(inputRequests!)) {
-      input.open.set(key, { method, params: relatedTo(task.id, params) } as Question);
-    }
-    // This throws if the client that now waits for the task cannot answer.
-    input.required();
-    const answers = await askClient(input.open, { caller, server, signal });
-    await runnerOf(context).answer(task, Object.fromEntries(answers), context);
-  }
+  add('tasks/result', (task, _record, context) => waitForResult(task, context, runnerOf(context)));
 
   methods.set('tasks/list', async ({ cursor }, context) => {
     const { principal, server } = context;
@@ -246,8 +203,4 @@ function requireTasks({ request, revision, clientCapabilities, server }: Request
 function detailed(record: TaskRecord): DetailedTask {
   const task = describe(record);
   return { ...task, result: task.result && { ...task.result, resultType: 'complete' } };
-}
-
-function unknownTask(): RpcError {
-  return new RpcError(INVALID_PARAMS, 'Unknown task: there is none with this id, or it has expired.');
 }

@@ -54,6 +54,8 @@ t.test('callTool follows a task to its result, with its progress and its questio
     t.equal(textOf(await client.callTool('survey')), '1|2|3');
     t.equal(textOf(await client.callTool('careful')), 'started: 4');
     t.strictSame(asked, ['Who are you?', 'Where?', 'With what?', 'Start?'], 'each is asked once');
+    const answers = client.sent.filter(({ result }) => result?._meta?.['io.modelcontextprotocol/related-task']);
+    t.equal(answers.length, version === LEGACY ? 3 : 0, 'an answer inside a task names it');
 
     t.hasStrict(await client.callTool('sorry'), { isError: true, content: [{ text: 'The disk is on fire.' }] });
     t.hasStrict(await client.callTool('typed', { n: 'one' }), { isError: true });
@@ -190,6 +192,8 @@ t.test('at 2025-11-25 the tools are listed once, and only those that take a task
 });
 
 t.test('many tasks at once share a listen', async (t) => {
+  const warnings = [];
+  process.on('warning', ({ message }) => warnings.push(message));
   const { url, gates } = await serve(t);
   const client = await open(t, urlFor(url, 'websocket'), MODERN);
   const keys = Array.from({ length: 100 }, (_, index) => `k${index}`);
@@ -201,6 +205,7 @@ t.test('many tasks at once share a listen', async (t) => {
     (await results).map(textOf),
     keys.map((key) => `${key} opened`),
   );
+  t.strictSame(warnings, []);
 });
 
 t.test('the toolset runs a tool that requires a task', async (t) => {

@@ -3,19 +3,19 @@ import { text as readAll } from 'node:stream/consumers';
 import { addAbortSignal } from 'node:stream';
 import { isObject } from '../../agent/json.ts';
 import { didYouMean } from '../../agent/nearest.ts';
-import { readResult } from '../../agent/result.ts';
-import type { Progress } from '../../index.ts';
+import type { Progress, Task } from '../../index.ts';
 import { defineCommand, EXIT, UsageError } from '../command.ts';
 import { withClient } from '../connection.ts';
-import { printResult, describeUnlistedTool } from '../content.ts';
+import { describeUnlistedTool } from '../content.ts';
 import { quotingAdvice } from '../flags.ts';
-import { TARGET_FLAGS } from '../target.ts';
-import type { Terminal } from '../terminal.ts';
+import { printOutcome, progressLine } from '../outcome.ts';
+import { TARGET_FLAGS, type TargetInvocation } from '../target.ts';
+import { oneLine, type Terminal } from '../terminal.ts';
 import { asSchema, checkFinite, parseKeepingDigits, propertiesOf, typedValue, type Schema } from '../values.ts';
 
 type Arguments = Record<string, unknown>;
 
-const BAR_WIDTH = 20;
+const CANCEL_MS = 2000;
 
 export const command = defineCommand({
   summary: 'Call a tool',
@@ -28,7 +28,10 @@ export const command = defineCommand({
     `call https://example.com/mcp search '{"query": "tides", "limit": 3}' --json`,
   ],
   operands: [2, Infinity],
-  flags: TARGET_FLAGS,
+  flags: {
+    detach: { type: 'boolean', help: "Print the task's id, and leave it running" },
+    ...TARGET_FLAGS,
+  },
 
   async run(invocation) {
     const { operands, flags, terminal, signal } = invocation;
@@ -45,16 +48,27 @@ export const command = defineCommand({
 
       terminal.status(`Calling ${name}`);
       const onProgress = (progress: Progress): void => terminal.status(progressLine(name, progress));
-      const result = await client.callTool(name, args, { signal, onProgress });
-      terminal.status('');
-      if (flags.json) terminal.out.json(result);
-      else printResult(terminal.out, result);
-      if (!readResult(result).isError) return EXIT.ok;
-      terminal.error(`The tool ${name} failed.`);
-      return EXIT.failed;
+      const task = await client.startTask(name, args, { signal, onProgress });
+      if (flags.detach && task.id) return printId(invocation, task, client.transport === 'stdio');
+      if (flags.detach) terminal.warn(`The server did not run ${name} as a task, so this is its result.`);
+      if (task.id) terminal.err.text(`Running as the task ${oneLine(task.id)}`, 'dim');
+      try {
+        return await printOutcome(invocation, task, name);
+      } catch (error) {
+        // A call that is given up must not go on unseen.
+        await task.cancel({ timeoutMs: CANCEL_MS }).catch(() => {});
+        throw error;
+      }
     });
   },
 });
+
+function printId({ flags, terminal }: TargetInvocation, { id }: Task, isProcess: boolean): number {
+  if (flags.json) terminal.out.json({ taskId: id });
+  else terminal.out.text(id);
+  if (isProcess) terminal.warn('The server stops with this command. Its task lasts only if it is kept elsewhere.');
+  return EXIT.ok;
+}
 
 /** Finished arguments, or the words given for each key. */
 async function readArguments(operands: string[], signal: AbortSignal): Promise<Arguments | Map<string, string[]>> {
@@ -100,11 +114,4 @@ function typeArguments(given: Map<string, string[]>, schema: Schema, terminal: T
     return [key, typedValue(key, texts, properties.get(key) ?? schema.additionalProperties, schema)];
   });
   return Object.fromEntries(typed);
-}
-
-function progressLine(name: string, { progress, total, message = '' }: Progress): string {
-  if (!total || !(total > 0)) return `${name}  ${progress}  ${message}`;
-  const done = Math.min(1, Math.max(0, progress / total)) || 0;
-  const bar = '█'.repeat(Math.round(done * BAR_WIDTH)).padEnd(BAR_WIDTH, '░');
-  return `${name}  ${bar} ${String(Math.floor(done * 100)).padStart(3)}%  ${message}`;
 }
