@@ -135,7 +135,7 @@ t.test("a caller's own _meta and extensions reach the server as they were given"
   });
 });
 
-t.test('the client declares no tasks, and calls a tool that requires one as it would any other', async (t) => {
+t.test('a server that declares no tasks is not given one, whatever its tool says', async (t) => {
   const tools = [{ name: 'echo', inputSchema: { type: 'object' }, execution: { taskSupport: 'required' } }];
   const peer = await scripted(t, (turn) => turn.is('tools/list') && turn.reply(result(turn.message, { tools })));
   const mcp = await open(t, peer.url, { roots: [], onElicit() {}, onSample() {} });

@@ -78,7 +78,8 @@ t.test('a task is stored before its id is given, begins as working, and shows it
     t.ok(Number.isInteger(task[interval]));
     t.match(task.taskId, /^[\da-f]{8}-[\da-f]{4}-4/, 'a random UUID');
     t.equal(result.resultType, version === MODERN ? 'task' : undefined);
-    t.equal((await peer.get(task.taskId)).status, 'working');
+    const misled = await peer.rpc('tasks/get', { taskId: task.taskId, _meta: { [RELATED]: { taskId: 'other' } } });
+    t.hasStrict(misled.result, { taskId: task.taskId, status: 'working' });
 
     await peer.until(task.taskId, ({ statusMessage }) => statusMessage === 'one');
     gates.open('k:one');
@@ -113,10 +114,12 @@ t.test("a task gives what its call would have given; a tool's own error fails it
 );
 
 t.test('a cancelled task stays cancelled, and its handler is aborted', (t) =>
-  everywhere(t, HTTP, async (t, _, version) => {
+  everywhere(t, ['websocket'], async (t, transport, version) => {
     const { open, gates } = await serve(t);
-    const peer = await open(version);
-    const taskId = await peer.startTask('gated', { key: 'k' });
+    const peer = await open(version, { transport });
+    const params = { name: 'gated', arguments: { key: 'k', steps: ['early', 'late'] }, _meta: { progressToken: 1 } };
+    const { result: created } = await peer.rpc('tools/call', { ...params, task: {} });
+    const { taskId } = created.task ?? created;
     await gates.opened('k:started');
     const { result } = await peer.rpc('tasks/cancel', { taskId });
     t.equal(result.status, version === MODERN ? undefined : 'cancelled');
@@ -124,6 +127,7 @@ t.test('a cancelled task stays cancelled, and its handler is aborted', (t) =>
     const again = await peer.rpc('tasks/cancel', { taskId });
     t.equal(again.error?.code, version === MODERN ? undefined : -32602);
     t.equal((await peer.get(taskId)).status, 'cancelled', 'though the handler has returned a result');
+    t.notMatch(JSON.stringify(peer.inbox.items), /"late"/, 'and has reported progress');
   }),
 );
 
