@@ -129,6 +129,8 @@ export async function serveListen(
 ): Promise<JsonObject> {
   const { honoured, topics } = await readFilter(catalog, objectParam(params.notifications, 'notifications'), context);
   const { caller, signal, server } = context;
+  const tally = server.sessionBytes.open(caller.connection?.callerId, !caller.listens?.size);
+  tally.addTopics(topics);
   const _meta = { [META.subscriptionId]: context.request.id };
   const send: Send = ({ method, params }) =>
     context.notify(method, { ...params, _meta: { ...metaOf(params), ..._meta } });
@@ -153,6 +155,7 @@ export async function serveListen(
     return { _meta };
   } finally {
     caller.listens?.delete(end);
+    tally.release();
     for (const subscription of subscriptions) if (subscription.status === 'fulfilled') subscription.value();
   }
 }

@@ -33,8 +33,12 @@ interface Entry {
 
 /** About what an entry costs beyond its text. Without it, empty events would be free. */
 const ENTRY_BYTES = 100;
-/** A longer event is kept as UTF-8, which is outside the JavaScript heap and takes no more than it is counted as. */
-const MAX_TEXT_BYTES = 2048;
+/**
+ * Once the log is large, a long event is kept as UTF-8. That is outside the JavaScript heap, and takes no more than it
+ * is counted as.
+ */
+const LARGE_LOG_BYTES = 32 * 1024 * 1024;
+const LONG_EVENT_BYTES = 1024;
 
 interface CallerEvents {
   readonly entries: Chain<Entry>;
@@ -96,7 +100,8 @@ export class SessionLog {
     stream.finished = last;
     const utf8 = encodeUtf8(data);
     const bytes = utf8.length + name.length + ENTRY_BYTES;
-    this.#keep({ log: this, stream, position, data: utf8.length > MAX_TEXT_BYTES ? utf8 : data, bytes });
+    const offHeap = bytes > LONG_EVENT_BYTES && this.#all.bytes > LARGE_LOG_BYTES;
+    this.#keep({ log: this, stream, position, data: offHeap ? utf8 : data, bytes });
 
     stream.follower?.events([{ position, data }]);
     if (last) endFollower(stream);

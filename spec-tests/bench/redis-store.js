@@ -2,18 +2,13 @@
 import { randomUUID } from 'node:crypto';
 import { Redis } from 'ioredis';
 import { redisStore } from 'mcpwire/redis';
+import { readLimits } from '../../dist/transports/server-limits.js';
 import { startRedis } from '../../fixtures/redis.js';
 
 const SESSIONS = 20_000;
 const IN_FLIGHT = 32;
-const MIB = 1024 * 1024;
-const LIMITS = {
-  maxSessions: SESSIONS,
-  sessionIdleMs: 30 * 60_000,
-  maxReplayEvents: 10_000,
-  maxReplayBytes: 16 * MIB,
-  maxTotalReplayBytes: 256 * MIB,
-};
+const LIMITS = readLimits({});
+const PRINCIPALS = 20;
 const FIELDS = { owner: null, protocolVersion: '2025-11-25', clientCapabilities: { elicitation: {} } };
 
 const server = await startRedis();
@@ -44,18 +39,27 @@ function forEachSession(operation) {
   return Promise.all(Array.from({ length: IN_FLIGHT }, worker));
 }
 
+let opened = 0;
 async function open(id) {
-  await store.createSession(id, FIELDS, LIMITS);
+  await store.createSession(id, FIELDS, LIMITS, { caller: `principal:"${opened++ % PRINCIPALS}"`, replica: 'r' });
   await store.watch(id, ['tools', 'prompts', 'resources'], 1024);
+  await store.releaseSession(id, 'r');
+}
+
+async function request(id) {
+  await store.readSession(id, 'r');
+  await store.releaseSession(id, 'r');
 }
 
 await measure('a new session that watches three lists', () => forEachSession(open));
-await measure('a request in a session', () => forEachSession((id) => store.readSession(id)));
+await measure('a request in a session', () => forEachSession(request));
+await measure('a check that a session still exists', () => store.missingSessions(ids));
 await measure("a session's first event, of 200 bytes", () =>
   forEachSession((id) => store.append(id, 'x', 'e'.repeat(200))),
 );
 await measure('a further event', () => forEachSession((id) => store.append(id, 'x', 'e'.repeat(200))));
 await measure('a change, for each session that watches it', () => store.publish('tools', 'e'.repeat(60)));
+await measure('a new session that ends an idle one', () => forEachSession(() => open(randomUUID())));
 
 await release();
 redis.disconnect();

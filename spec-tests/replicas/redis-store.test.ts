@@ -370,7 +370,7 @@ t.test('a URL that is not a Redis URL is refused at once, without being repeated
 
 t.test('without ioredis the entry still loads, and redisStore says what to install', async (t) => {
   const folder = temporaryFolder(t);
-  cpSync('dist/store', join(folder, 'store'), { recursive: true });
+  for (const part of ['store', 'platform']) cpSync(join('dist', part), join(folder, part), { recursive: true });
   cpSync('package.json', join(folder, 'package.json'));
   const program = `const { redisStore } = await import('./store/redis/index.js');
     try { redisStore({ url: 'redis://127.0.0.1' }) } catch (error) { console.log(error.message) }`;
@@ -401,3 +401,53 @@ t.test('the sample of format version 1 opens whole', needsRedis, async (t) => {
   t.match(await nextMessage(await post(url, call(5, 'ask'), session)), { method: 'elicitation/create' });
   t.equal(Buffer.from(await store.sealingKey()).toString('base64'), sample['mcpwire:store:v1:sealing-key'].string);
 });
+
+const ANN = { caller: 'principal:"ann"', replica: 'r' };
+const FOR_CALLERS = { ...LIMITS, maxSessionsPerPrincipal: 2 };
+
+t.test("the sample of the callers' keys, format version 1, opens whole", needsRedis, async (t) => {
+  const { url } = await redisFor(t);
+  const [store, redis] = [storeOn(t, url), inspect(t, url)];
+  await loadKeys(redis, JSON.parse(readFileSync('fixtures/samples/redis-callers-v1.json', 'utf8')));
+  await store.createSession('third', {}, FOR_CALLERS, ANN);
+  t.strictSame(await store.missingSessions(['older', 'newer', 'third']), ['older']);
+  t.strictSame((await follow(store, 'newer', 'standing', 0)).heard.items, ['1:changed']);
+  await t.rejects(store.watch('newer', ['x'.repeat(2000)], 99), { limit: 'maxCallerSessionBytes' });
+  for (const id of ['newer', 'third']) await store.deleteSession(id);
+  t.strictSame(await redis.keys('*callers*'), [], 'all that it counted is given back');
+});
+
+t.test("the callers' keys expire with the last session", needsRedis, async (t) => {
+  const { url } = await redisFor(t);
+  const [store, redis] = [storeOn(t, url), inspect(t, url)];
+  await store.createSession('s', {}, FOR_CALLERS, ANN);
+  await store.append('s', 'x', 'event');
+  await store.updateSession('s', { pad: 'x'.repeat(5000) });
+  await store.releaseSession('s', 'r');
+  const keys = await redis.keys('mcpwire:callers:v1:*');
+  t.equal(keys.length, 7);
+  for (const key of keys) t.ok((await redis.pttl(key)) > 0, key);
+});
+
+t.test(
+  'a session that 0.1.0 made is counted once it is used, and one that 0.1.0 deleted is forgotten',
+  needsRedis,
+  async (t) => {
+    const { url } = await redisFor(t);
+    const [store, redis] = [storeOn(t, url), inspect(t, url)];
+    // With no opener, a session is stored as 0.1.0 stores it.
+    for (const id of ['old', 'deleted']) {
+      await store.createSession(id, { owner: 'ann' }, LIMITS);
+      await store.readSession(id, 'r');
+      await store.releaseSession(id, 'r');
+    }
+    await store.createSession('new', {}, FOR_CALLERS, ANN);
+    t.strictSame(await store.missingSessions(['old', 'deleted']), ['old']);
+
+    await redis.del('mcpwire:store:v1:session:deleted');
+    await redis.zrem('mcpwire:store:v1:expiries', 'deleted');
+    await redis.zadd('mcpwire:callers:v1:due', 1, 'deleted');
+    await store.createSession('bob', {}, FOR_CALLERS, { ...ANN, caller: 'principal:"bob"' });
+    t.notMatch(JSON.stringify(await dumpKeys(redis)), 'deleted');
+  },
+);
