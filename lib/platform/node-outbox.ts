@@ -4,6 +4,13 @@ import type { Writable } from 'node:stream';
 /** Well above a burst of ordinary messages, so that only a slow reader makes a sender wait. */
 const ROOM_BYTES = 256 * 1024;
 
+const LONG_TEXT = 4096;
+
+/** Node keeps a string until it has been sent. As bytes, what a peer has not read does not fill the JavaScript heap. */
+export function offHeap(text: string): string | Buffer {
+  return text.length > LONG_TEXT ? Buffer.from(text) : text;
+}
+
 export class Outbox {
   readonly #stream: Writable;
   #corked = false;
@@ -24,9 +31,14 @@ export class Outbox {
     });
   }
 
-  write(text: string): void {
+  /** For text that is about to be written: joins, and gives it in the form in which it is best kept until it is sent. */
+  prepare(text: string): string | Buffer {
     this.join();
-    this.#stream.write(text);
+    return offHeap(text);
+  }
+
+  write(text: string): void {
+    this.#stream.write(this.prepare(text));
   }
 
   /** See `Duplex.room`. */

@@ -3,7 +3,7 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { HttpPort, ResponseHeaders } from '../transports/http/server-port.ts';
 import { HttpError } from '../transports/http/server-reply.ts';
 import { firstValue } from '../wire/header-values.ts';
-import { Outbox } from './node-outbox.ts';
+import { offHeap, Outbox } from './node-outbox.ts';
 
 /** How long the rest of a refused body is skipped. Closing on a client that is still sending would lose it the 413. */
 const SKIP_MS = 5000;
@@ -106,8 +106,9 @@ export class NodePort implements HttpPort {
   respond(status: number, headers: ResponseHeaders, body = ''): void {
     const { request } = this;
     if (!request.complete) setTimeout(() => request.complete || request.socket.destroy(), SKIP_MS).unref();
-    this.writeHead(status, status === 204 ? headers : { ...headers, 'content-length': `${Buffer.byteLength(body)}` });
-    this.#response.end(body);
+    const data = offHeap(body);
+    this.writeHead(status, status === 204 ? headers : { ...headers, 'content-length': `${Buffer.byteLength(data)}` });
+    this.#response.end(data);
   }
 
   writeHead(status: number, headers: ResponseHeaders): void {
@@ -119,7 +120,7 @@ export class NodePort implements HttpPort {
   }
 
   write(text: string): void {
-    this.#response.write(text);
+    this.#response.write(offHeap(text));
   }
 
   end(): void {

@@ -21,7 +21,7 @@ const ON_EVERY_TRANSPORT = {
   /** What else one session remembers: the client's capabilities, name and roots. */
   maxSessionBytes: MIB,
   /** What the sessions and listens of one caller remember together. */
-  maxCallerSessionBytes: 64 * MIB,
+  maxCallerSessionBytes: 32 * MIB,
   /** How long a client has to answer a handler's questions. */
   inputTimeoutMs: 10 * MINUTE,
   /** How long calls get to finish when the server stops. */
@@ -45,7 +45,7 @@ const ON_A_NETWORK = {
   /** Past it, that principal's own session that has been idle longest is ended. */
   maxSessionsPerPrincipal: 1000,
   /** The same as `maxCallerSessionBytes`, for all callers together. */
-  maxTotalSessionBytes: 256 * MIB,
+  maxTotalSessionBytes: 128 * MIB,
   /** How long a session lives with no request, no call under way and no open stream. */
   sessionIdleMs: 30 * MINUTE,
   /** Events kept for one session to resume from. */

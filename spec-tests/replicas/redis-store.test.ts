@@ -411,7 +411,7 @@ t.test("the sample of the callers' keys, format version 1, opens whole", needsRe
   await loadKeys(redis, JSON.parse(readFileSync('fixtures/samples/redis-callers-v1.json', 'utf8')));
   await store.createSession('third', {}, FOR_CALLERS, ANN);
   t.strictSame(await store.missingSessions(['older', 'newer', 'third']), ['older']);
-  t.strictSame((await follow(store, 'newer', 'standing', 0)).heard.items, ['1:changed']);
+  t.equal(await (await follow(store, 'newer', 'standing', 0)).heard.next(), '1:changed');
   await t.rejects(store.watch('newer', ['x'.repeat(2000)], 99), { limit: 'maxCallerSessionBytes' });
   for (const id of ['newer', 'third']) await store.deleteSession(id);
   t.strictSame(await redis.keys('*callers*'), [], 'all that it counted is given back');

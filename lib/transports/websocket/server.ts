@@ -22,6 +22,7 @@ const GOING_AWAY = 1001;
 const POLICY_VIOLATION = 1008;
 const TRY_AGAIN_LATER = 1013;
 const CONTROL_FRAME_HEADER_BYTES = 6;
+const AS_TEXT = { binary: false };
 const CLOSE_TIMEOUT_MS = 500;
 /** A peer from which nothing has come for this many pings is gone. */
 const MAX_UNANSWERED_PINGS = 4;
@@ -31,8 +32,8 @@ export interface UpgradedSocket {
   readonly bytesRead: number;
   /** The listener is called for each chunk, before ws reads it. */
   onData(listener: (chunk: Uint8Array) => void): void;
-  /** Joins the writes of one tick. */
-  join(): void;
+  /** Joins the writes of one tick, and gives the frame in the form in which it is best kept until it is sent. */
+  prepare(frame: string): string | Uint8Array;
   room(): Promise<void> | undefined;
 }
 
@@ -90,8 +91,7 @@ export async function serveWebSocket(
     send(frame) {
       if (!usable()) return;
       const { unsent } = output;
-      socket.join();
-      webSocket.send(frame);
+      webSocket.send(socket.prepare(frame), AS_TEXT);
       backlog.afterWrite(unsent);
     },
     room: () => socket.room(),
