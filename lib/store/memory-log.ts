@@ -34,10 +34,10 @@ interface Entry {
 /** About what an entry costs beyond its text. Without it, empty events would be free. */
 const ENTRY_BYTES = 100;
 /**
- * Once the log is large, a long event is kept as UTF-8. That is outside the JavaScript heap, and takes no more than it
- * is counted as.
+ * Once this much of the log is text, a long event is kept as UTF-8. That is outside the JavaScript heap, and takes no
+ * more than it is counted as.
  */
-const LARGE_LOG_BYTES = 32 * 1024 * 1024;
+const MAX_TEXT_BYTES = 8 * 1024 * 1024;
 const LONG_EVENT_BYTES = 1024;
 
 interface CallerEvents {
@@ -48,6 +48,7 @@ interface CallerEvents {
 /** The kept events of every caller. */
 export class AllEvents {
   bytes = 0;
+  textBytes = 0;
   readonly #callers = new Map<string, CallerEvents>();
   readonly #ranking = new Ranking<CallerEvents>();
 
@@ -60,17 +61,18 @@ export class AllEvents {
     const events = this.#callers.get(caller) ?? { entries: new Chain<Entry>(), bytes: 0 };
     this.#callers.set(caller, events);
     entry.link = events.entries.add(entry);
-    this.#count(events, entry.bytes);
+    this.#count(events, entry, entry.bytes);
   }
 
   remove(caller: string, entry: Entry): void {
     const events = this.#callers.get(caller)!;
     events.entries.remove(entry.link);
-    this.#count(events, -entry.bytes);
+    this.#count(events, entry, -entry.bytes);
     if (events.bytes === 0) this.#callers.delete(caller);
   }
 
-  #count(events: CallerEvents, bytes: number): void {
+  #count(events: CallerEvents, { data }: Entry, bytes: number): void {
+    if (typeof data === 'string') this.textBytes += bytes;
     this.bytes += bytes;
     this.#ranking.set(events, (events.bytes += bytes));
   }
@@ -100,7 +102,7 @@ export class SessionLog {
     stream.finished = last;
     const utf8 = encodeUtf8(data);
     const bytes = utf8.length + name.length + ENTRY_BYTES;
-    const offHeap = bytes > LONG_EVENT_BYTES && this.#all.bytes > LARGE_LOG_BYTES;
+    const offHeap = bytes > LONG_EVENT_BYTES && this.#all.textBytes + bytes > MAX_TEXT_BYTES;
     this.#keep({ log: this, stream, position, data: offHeap ? utf8 : data, bytes });
 
     stream.follower?.events([{ position, data }]);

@@ -30,6 +30,8 @@ export interface ServerDuplex extends Duplex {
   resume?(): unknown;
   /** Whose limits its messages count toward. */
   readonly callerId?: string | undefined;
+  /** True as soon as nothing more can be sent, which may be before `run` settles. */
+  isClosed?(): boolean;
 }
 
 export class ChannelSession implements Session, CallerConnection {
@@ -200,7 +202,8 @@ export class ChannelSession implements Session, CallerConnection {
   }
 
   #respond(responses: Responses): void {
-    this.#send(encodeResponses(responses, this.#server.report));
+    // A peer that was cut off for reading nothing may have a thousand more large results coming.
+    if (!this.#duplex.isClosed?.()) this.#send(encodeResponses(responses, this.#server.report));
   }
 
   #send(text: string): void {

@@ -51,7 +51,8 @@ async function rules(t, newPlace) {
     await t.rejects(ann.send('ann', 'x'.repeat(30_000)), { message: /quota.*--max-sender-bytes/ });
     t.equal(await cat.ack([{ id }]), 0);
     await t.rejects(ann.send('bob', 'more'), { message: /--max-sender-messages/ });
-    await Promise.all([bob.ack([{ id }]), cat.ack(await cat.fetch())]);
+    await bob.ack([{ id }]);
+    await cat.ack(await cat.fetch());
     await t.resolves(ann.send('bob', 'x'.repeat(30_000)));
   });
 

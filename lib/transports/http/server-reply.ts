@@ -129,6 +129,7 @@ export class Reply implements HeaderReader, CallerConnection {
 
   /** Ends a POST with its responses: as plain JSON, or as the stream's last event. A cancelled request has none. */
   finish(responses: Responses | undefined, status?: number): void {
+    if (!this.writable) return;
     if (responses && !this.#stream) return this.respond(responses, status);
     if (responses) this.write(formatMessage(encodeResponses(responses, this.#server.report)));
     this.end();

@@ -82,6 +82,7 @@ export class SseEnd {
       send(frame: string): undefined {
         reply.write(formatMessage(frame));
       },
+      isClosed: () => !reply.writable,
       room: () => reply.room(),
       close: async () => reply.abort(),
     };

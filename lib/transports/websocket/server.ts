@@ -94,6 +94,7 @@ export async function serveWebSocket(
       webSocket.send(socket.prepare(frame), AS_TEXT);
       backlog.afterWrite(unsent);
     },
+    isClosed: () => webSocket.readyState !== webSocket.OPEN,
     room: () => socket.room(),
     pause: () => webSocket.pause(),
     resume: () => webSocket.resume(),
