@@ -53,7 +53,7 @@ export class Shell {
       add(`query ${name}${value}`, value, `MCP_QUERY_${name.slice(0, -1).toUpperCase()}`, meaning);
     }
     for (const [name, value] of Object.entries(target.process.env ?? {})) {
-      if (value !== undefined) add(`env ${name}`, value, name, "the value that the server's process needs");
+      if (value !== undefined) add(`env ${name}`, value, name, 'the value that the server needs');
     }
     const args = target.address.transport === 'stdio' ? target.address.args : [];
     for (const [index, argument] of args.entries()) {
