@@ -1,6 +1,7 @@
 // A list that has outlived its ttlMs is read again (2026-07-28, Server utilities, "Caching").
 import { setTimeout as sleep } from 'node:timers/promises';
 import t from 'tap';
+import { ToolList } from '../../dist/agent/tool-list.js';
 import { textToolset } from '../../fixtures/agent/text-server.js';
 import { until } from '../../fixtures/scripted/index.js';
 
@@ -56,4 +57,26 @@ t.test('a list that cannot be read again stays, with a warning', async (t) => {
   server.refuses = (_, method) => method === 'tools/list' && 400;
   await t.resolves(tools.call('s__go'));
   t.match(warnings, [/^s: .*400/]);
+});
+
+t.test('a list that does not change is polled with backoff and jitter', async (t) => {
+  const polls = [];
+  let now = 0;
+  t.capture(performance, 'now', () => now);
+  t.capture(globalThis, 'setTimeout', (poll, ms) => polls.push({ poll, ms }));
+  const client = { state: 'connected', toolsTtlMs: 1000, on() {}, listTools: async () => [] };
+  await new ToolList(client, { toolsChanged: async () => {}, isWatched: () => true }).start();
+  const ratios = [];
+  for (const seconds of [1, 2, 4, 8, 16, 32]) {
+    const { poll, ms } = polls.shift();
+    ratios.push(ms / (seconds * 1000));
+    now += ms;
+    poll();
+    await new Promise(setImmediate);
+  }
+  t.ok(
+    ratios.every((ratio) => ratio > 1 && ratio <= 1.25),
+    'each wait is about twice the last',
+  );
+  t.equal(new Set(ratios).size, ratios.length, 'and is longer by a random share');
 });
