@@ -20,7 +20,7 @@ export class Outbox {
     this.#stream = stream;
   }
 
-  /** Holds what is written to the stream until this tick ends. A system call costs more than all else in a call. */
+  /** Holds what is written to the stream until this tick ends. It then takes one system call. */
   join(): void {
     if (this.#corked) return;
     this.#corked = true;
@@ -31,7 +31,7 @@ export class Outbox {
     });
   }
 
-  /** For text that is about to be written: joins, and gives it in the form in which it is best kept until it is sent. */
+  /** Call this before writing `text` yourself. It does `join`, and gives the text, or its bytes if it is long. */
   prepare(text: string): string | Buffer {
     this.join();
     return offHeap(text);

@@ -13,7 +13,7 @@ export type FrameworkRequest = IncomingMessage & { originalUrl?: string; body?: 
 
 /**
  * Holds the bodies that arrive in one turn of the event loop, and lets them go on together. Their responses then
- * leave together, which the server needs to meet its speed target.
+ * leave together, which takes less CPU for each.
  */
 export class Turn {
   #waiting: (() => void)[] = [];

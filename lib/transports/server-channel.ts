@@ -202,7 +202,7 @@ export class ChannelSession implements Session, CallerConnection {
   }
 
   #respond(responses: Responses): void {
-    // A peer that was cut off for reading nothing may have a thousand more large results coming.
+    // A peer that was cut off for reading nothing may have many more large results coming.
     if (!this.#duplex.isClosed?.()) this.#send(encodeResponses(responses, this.#server.report));
   }
 
