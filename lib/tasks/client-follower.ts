@@ -64,7 +64,8 @@ export class Follower {
   /** By key, the answers that were given; undefined once the server has one. */
   readonly #answers = new Map<string, unknown>();
   #rounds = 0;
-  #isAsking = false;
+  /** It is polling or answering, which is of no more use once a notification has brought the task's end. */
+  #isBusy = false;
   /** At 2025-11-25, the `tasks/result` that is open, and what it gave. */
   #waiting: AbortController | undefined;
   #outcome: (() => JsonObject) | undefined;
@@ -93,14 +94,15 @@ export class Follower {
       for (let failures = 0; ;) {
         if (this.#outcome) return this.#outcome();
         try {
-          if (!this.#isNew) this.#take(await this.#get());
+          if (!this.#isNew) this.#take(await this.#whileBusy(this.#get()));
           this.#isNew = false;
           if (this.hasEnded) this.#outcome = await this.#outcomeOf(this.#task!);
           else listen();
-          if (this.#task!.status === 'input_required') await this.#answer(this.#task!);
+          if (this.#task!.status === 'input_required') await this.#whileBusy(this.#answer(this.#task!));
           failures = 0;
           failure = undefined;
         } catch (error) {
+          if (!call.stopReason && this.#isNew && this.hasEnded) continue;
           if (call.stopReason || !mayPass(error)) throw error;
           failure = error;
           await call.sleep(backoffMs(failures++, (error as McpwireError).retryAfterMs, RETRY_DELAYS));
@@ -126,13 +128,18 @@ export class Follower {
     }
     if (method !== 'notifications/tasks' && method !== 'notifications/tasks/status') return;
     const task = method === 'notifications/tasks' ? (params as DetailedTask) : fromLegacyTask(params);
-    this.#take(task);
     // Some servers leave out of a notification what only `tasks/get` then has.
-    if (method === 'notifications/tasks' && task.status !== 'working') {
-      this.#isNew &&= Boolean(task.result ?? task.error ?? task.inputRequests);
-    }
+    const hasAll = ['working', 'cancelled'].includes(task.status) || (task.result ?? task.error ?? task.inputRequests);
+    if (hasAll || this.#isLegacy) this.#take(task);
     this.#wake?.();
-    if (this.#isAsking && this.hasEnded) this.call.onStop?.(new McpwireError('ABORTED', 'The task has ended.'));
+    if (this.#isBusy && this.hasEnded && !this.#isLegacy) {
+      this.call.onStop?.(new McpwireError('ABORTED', 'The task has ended.'));
+    }
+  }
+
+  #whileBusy<T>(work: Promise<T>): Promise<T> {
+    this.#isBusy = true;
+    return work.finally(() => (this.#isBusy = false));
   }
 
   async #get(): Promise<DetailedTask> {
@@ -217,16 +224,8 @@ export class Follower {
       if (++this.#rounds > MAX_ROUNDS) {
         throw new McpwireError('LIMIT_EXCEEDED', `The task still wanted input after ${MAX_ROUNDS} rounds.`);
       }
-      this.#isAsking = true;
-      try {
-        const given = await this.#parts.questions.answerAll(call, Object.fromEntries(fresh));
-        for (const [key, answer] of Object.entries(given)) answers.set(key, answer);
-      } catch (error) {
-        if (this.hasEnded) return;
-        throw error;
-      } finally {
-        this.#isAsking = false;
-      }
+      const given = await this.#parts.questions.answerAll(call, Object.fromEntries(fresh));
+      for (const [key, answer] of Object.entries(given)) answers.set(key, answer);
     }
     const unsent = [...answers].filter(([, answer]) => answer);
     if (unsent.length === 0) return;

@@ -35,6 +35,11 @@ export class Runner {
     server.onDrain.push(() => void this.#drain());
   }
 
+  /** Present once the listener has begun to close. It resolves when no run is left. */
+  get drained(): Promise<void> | undefined {
+    return this.#drained;
+  }
+
   /** Gives the function to call when the listener has stopped. */
   use(): () => Promise<void> | false {
     if (this.#users++ === 0) this.#drained = undefined;

@@ -18,6 +18,7 @@ import { hasScopes, requireScopes } from '../server/listing.ts';
 import { runOneRound, serveListen, type Send } from '../server/modern.ts';
 import type { MethodHandler, Service } from '../server/service.ts';
 import type { ServerState } from '../transports/server-state.ts';
+import { sleep } from '../wire/timers.ts';
 import { declaresExtension, isTerminal, missingExtension, relatedTo } from './messages.ts';
 import { toLegacyTask, withExtension, type DetailedTask } from './messages.ts';
 import { askPoller, waitForResult } from './server-legacy.ts';
@@ -173,9 +174,14 @@ function addRows(catalog: Catalog, methods: Service['methods'], runnerOf: (conte
           if (isTerminal(record.task)) return;
         }
       });
-    return serveListen(catalog, params, context, { honoured: { taskIds }, onAcknowledged }).finally(() =>
-      watches.forEach((watch) => watch.abort()),
-    );
+    try {
+      const result = await serveListen(catalog, params, context, { honoured: { taskIds }, onAcknowledged });
+      // A listener that is closing refuses polls, so this is the only way left to tell how its last tasks end.
+      if (!context.signal.aborted) await runnerOf(context).drained?.then(() => sleep(0));
+      return result;
+    } finally {
+      for (const watch of watches.values()) watch.abort();
+    }
   });
 
   // 2025-11-25

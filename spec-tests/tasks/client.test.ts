@@ -153,6 +153,27 @@ t.test('a broken connection loses nothing, and never starts the work again', (t)
   }),
 );
 
+t.test('a listen brings the result of a task that ends while its server shuts down', (t) =>
+  everywhere(
+    t,
+    NETWORK,
+    async (t, transport) => {
+      const { url, gates, close } = await serve(t, { shutdownMs: 60_000 });
+      const client = await open(t, urlFor(url, transport), MODERN);
+      const listening = new Promise((resolve) => client.on('notification', resolve));
+      const result = client.callTool('gated', { key: 'k' });
+      await listening;
+      const closed = close();
+      // Long enough for a poll to be refused.
+      await sleep(300);
+      gates.open('k');
+      t.equal(textOf(await result), 'k opened');
+      await closed;
+    },
+    [MODERN],
+  ),
+);
+
 t.test('startTask keeps the result of a tool that the server runs plainly', (t) =>
   everywhere(
     t,
