@@ -92,11 +92,11 @@ export class OpenCall {
 
   /** What the caller's latest request gets: the outcome, or else questions as soon as there are any. */
   response(): Promise<JsonObject> {
-    const { signal } = this.context;
     return new Promise((resolve, reject) => {
-      this.#respond = { resolve, reject };
-      if (signal.aborted) return this.handleEvent();
-      signal.addEventListener('abort', this);
+      const respond = (this.#respond = { resolve, reject });
+      this.context.incoming.onAbort(({ message }) => {
+        if (this.#respond === respond) this.cancel(new McpwireError('ABORTED', message));
+      });
       if (this.outcome) this.settle(this.outcome);
     });
   }
@@ -153,15 +153,9 @@ export class OpenCall {
     this.#close();
   }
 
-  /** The signal of the caller's request aborted. The call is its own listener, which saves a closure each time. */
-  handleEvent(): void {
-    this.cancel(new McpwireError('ABORTED', (this.context.signal.reason as Error).message));
-  }
-
   #takeResponse(): PromiseResolvers | undefined {
     const respond = this.#respond;
     this.#respond = undefined;
-    if (respond) this.context.signal.removeEventListener('abort', this);
     return respond;
   }
 

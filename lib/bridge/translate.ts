@@ -175,6 +175,15 @@ export function withoutMeta(holder: JsonObject, keys: readonly string[]): JsonOb
   return Object.keys(meta).length > 0 ? { ...rest, _meta: meta } : rest;
 }
 
+/** It runs several times for each call, where `Object.entries` would be a large part of the cost. */
 export function without(object: object | undefined, keys: readonly string[]): JsonObject {
-  return Object.fromEntries(Object.entries(object ?? {}).filter(([key]) => !keys.includes(key)));
+  const rest: JsonObject = {};
+  for (const key of Object.keys(object ?? {})) {
+    if (keys.includes(key)) continue;
+    const value = (object as JsonObject)[key];
+    // A peer may name a member so, and assigning to it would set the prototype.
+    if (key === '__proto__') Object.defineProperty(rest, key, { value, enumerable: true });
+    else rest[key] = value;
+  }
+  return rest;
 }

@@ -16,6 +16,7 @@ import type { Arrival, Cancel, Route } from './transport.ts';
 export class Incoming<A extends Arrival = Arrival> {
   readonly arrival: A;
   #controller: AbortController | undefined;
+  #onAbort: ((reason: Error) => void) | undefined;
 
   constructor(arrival: A) {
     this.arrival = arrival;
@@ -30,8 +31,15 @@ export class Incoming<A extends Arrival = Arrival> {
     return this.#controller?.signal.aborted ?? false;
   }
 
+  /** For a handler that watches every request, and so must do without `signal`. There is room for one listener. */
+  onAbort(listener: (reason: Error) => void): void {
+    this.#onAbort = listener;
+    if (this.aborted) listener(this.signal.reason as Error);
+  }
+
   abort(reason: Error): void {
     (this.#controller ??= new AbortController()).abort(reason);
+    this.#onAbort?.(reason);
   }
 }
 

@@ -3,6 +3,7 @@
 import { readFileSync, writeFileSync } from 'node:fs';
 import { cpus, totalmem } from 'node:os';
 import { parseArgs } from 'node:util';
+import { bridgeTables } from './bridge.js';
 import { chart } from './chart.js';
 import { idleSessions, soak } from './scale.js';
 import { WORK } from './work.js';
@@ -76,6 +77,11 @@ const sections = [
     }),
   ),
 ];
+
+if (wanted('Bridge')) {
+  const subjects = values.subjects?.split(',');
+  sections.push(...(await bridgeTables({ interleaved, table, number, judged, rounds, timing, subjects })));
+}
 
 if (wanted('Idle sessions')) {
   console.error('Idle sessions');

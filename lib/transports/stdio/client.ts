@@ -61,6 +61,7 @@ class ProcessDuplex implements Duplex {
   send(frame: string): Promise<void> | undefined {
     if (!this.#server.stdin.writable) return this.#failWithExit();
     this.#owner.observe?.({ type: 'send', text: frame });
+    if (this.#owner.forwarder) joinWritesOfThisTurn(this.#server.stdin);
     this.#outbox.write(`${frame}\n`);
     return undefined;
   }
@@ -125,6 +126,13 @@ class ProcessDuplex implements Duplex {
     });
     this.#server.stderr.on('data', (chunk: Buffer) => lines.feed(chunk)).on('end', () => lines.end());
   }
+}
+
+/** What is forwarded comes from many sockets, each in a tick of its own, which the outbox would write one by one. */
+function joinWritesOfThisTurn(stdin: ServerProcess['stdin']): void {
+  if (stdin.writableCorked > 0) return;
+  stdin.cork();
+  setImmediate(() => stdin.uncork());
 }
 
 function describeExit({ code, signal }: Exit): string {

@@ -203,7 +203,7 @@ class StatelessPost implements Route, Handling {
   }
 }
 
-/** A request that is cancelled when its connection closes. That is watched only once a handler reads the signal. */
+/** A request that is cancelled when its connection closes. That is watched only once a handler asks. */
 class CancelledByClosing extends Incoming<Caller> {
   finished = false;
   readonly #reply: Reply;
@@ -215,13 +215,22 @@ class CancelledByClosing extends Incoming<Caller> {
   }
 
   override get signal(): AbortSignal {
+    this.#watch();
+    return super.signal;
+  }
+
+  override onAbort(listener: (reason: Error) => void): void {
+    this.#watch();
+    super.onAbort(listener);
+  }
+
+  #watch(): void {
     const cancel = (): void => {
-      if (!this.finished) this.abort(new McpwireError('ABORTED', 'The client closed the connection.'));
+      if (!this.finished && !this.aborted) this.abort(new McpwireError('ABORTED', 'The client closed the connection.'));
     };
     if (this.#reply.port.closed) cancel();
     else if (!this.#watching) void this.#reply.closed.then(cancel);
     this.#watching = true;
-    return super.signal;
   }
 }
 
