@@ -7,6 +7,7 @@ import { META, metaOf } from '../protocol/meta.ts';
 import { invalidParam, objectParam, stringParam } from '../protocol/params.ts';
 import { LISTS, listTopic, tooManySubscriptions } from '../server/changes.ts';
 import type { RequestContext } from '../server/context.ts';
+import { declaresExtension, missingExtension } from '../tasks/messages.ts';
 import type { Group } from './group.ts';
 import { without } from './translate.ts';
 
@@ -18,6 +19,13 @@ export async function listen(group: Group, params: JsonObject, context: RequestC
   const filter = objectParam(params.notifications, 'notifications');
   const uris = urisIn(filter, context.server.limits.maxSubscriptions);
   const { capabilities, serverInfo } = await backend.describe(revision);
+  if (
+    filter.taskIds !== undefined &&
+    declaresExtension(capabilities) &&
+    !declaresExtension(context.clientCapabilities)
+  ) {
+    throw missingExtension();
+  }
   const lists = LISTS.filter((list) => filter[`${list}ListChanged`] === true && capabilities[list]);
   const methods = lists.map((list) => listTopic(list).notification.method);
 

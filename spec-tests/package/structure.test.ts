@@ -1,7 +1,7 @@
 // The shape of lib/: who may import whom, and what importing an entry loads.
 import { execFileSync } from 'node:child_process';
 import { existsSync, readdirSync, readFileSync } from 'node:fs';
-import { dirname, join } from 'node:path';
+import { basename, dirname, join } from 'node:path';
 import t from 'tap';
 import { MCPWIRE } from '../../dist/version.js';
 
@@ -28,6 +28,7 @@ const MAY_IMPORT = [
     [...FOUNDATIONS, 'tasks/messages.ts', 'server/', 'store/task-contract.ts', 'transports/server-state.ts'],
   ],
   ['tasks/', FOUNDATIONS],
+  ['bridge/', [...FOUNDATIONS, 'client/', 'server/', 'tasks/messages.ts', 'agent/names.ts', sharedByTransports]],
   ['server/server.ts', [...FOUNDATIONS, 'server/', 'tasks/server.ts']],
   ['server/in-memory.ts', [...FOUNDATIONS, 'server/', sharedByTransports]],
   ['server/index.ts', [...FOUNDATIONS, 'server/', 'store/contract.ts', 'platform/fetch-handler.ts']],
@@ -111,7 +112,7 @@ t.test('importing an entry loads no heavy library and no other entry, and requir
     t.match(loaded, file.slice(1), subpath);
     t.notMatch(loaded, /node_modules\/(undici|execa|ws|ajv|ioredis|node-sqlite3-wasm)\//, subpath);
     t.strictSame(
-      others.filter(([, other]) => loaded.includes(other.slice(1))),
+      others.filter(([, other]) => loaded.includes(basename(process.cwd()) + other.slice(1))),
       [],
       subpath,
     );
