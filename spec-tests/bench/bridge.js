@@ -20,7 +20,9 @@ const COMMANDS = {
   mcpwire: [here('../../dist/cli/main.js'), 'bridge', UPSTREAM_LINE, '--port', '0'],
   supergateway: [
     installed('supergateway/dist/index.js'),
-    ...['--stdio', UPSTREAM_LINE, '--outputTransport', 'streamableHttp', '--stateful', '--logLevel', 'none'],
+    '--stdio',
+    UPSTREAM_LINE,
+    ...'--outputTransport streamableHttp --stateful --logLevel none'.split(' '),
   ],
   'mcp-proxy': [installed('mcp-proxy/dist/bin/mcp-proxy.mjs'), '--no-eventStore', '--', ...UPSTREAM],
 };

@@ -1,7 +1,7 @@
 // The shape of lib/: who may import whom, and what importing an entry loads.
 import { execFileSync } from 'node:child_process';
 import { existsSync, readdirSync, readFileSync } from 'node:fs';
-import { basename, dirname, join } from 'node:path';
+import { dirname, join } from 'node:path';
 import t from 'tap';
 import { MCPWIRE } from '../../dist/version.js';
 
@@ -20,7 +20,7 @@ const MAY_IMPORT = [
   ['transports/http/server-router.ts', [...FOUNDATIONS, 'transports/']],
   ['transports/', [...FOUNDATIONS, 'store/contract.ts', 'store/session-bytes.ts', 'platform/', sharedByTransports]],
   ['client/candidates.ts', [...FOUNDATIONS, 'client/', 'transports/']],
-  ['client/client.ts', [...FOUNDATIONS, 'client/', 'tasks/client.ts']],
+  ['client/client.ts', [...FOUNDATIONS, 'client/', 'tasks/client.ts', sharedByTransports]],
   ['client/', [...FOUNDATIONS, sharedByTransports]],
   ['tasks/client', [...FOUNDATIONS, 'tasks/messages.ts', 'client/', sharedByTransports]],
   [
@@ -108,11 +108,12 @@ t.test('importing an entry loads no heavy library and no other entry, and requir
       require('mcpwire${subpath.slice(1)}');
       session.post('Debugger.enable');`;
     const loaded = execFileSync(process.execPath, ['-e', program], { encoding: 'utf8', stdio: 'pipe' });
-    const others = entries.filter(([other]) => other !== subpath && !(subpath === './agent' && other === '.'));
+    const usesTheClient = subpath === './agent' || subpath === './bridge';
+    const others = entries.filter(([other]) => other !== subpath && !(usesTheClient && other === '.'));
     t.match(loaded, file.slice(1), subpath);
     t.notMatch(loaded, /node_modules\/(undici|execa|ws|ajv|ioredis|node-sqlite3-wasm)\//, subpath);
     t.strictSame(
-      others.filter(([, other]) => loaded.includes(basename(process.cwd()) + other.slice(1))),
+      others.filter(([, other]) => loaded.includes(other.slice(1))),
       [],
       subpath,
     );
