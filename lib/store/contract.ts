@@ -91,7 +91,8 @@ export interface OpaqueStore {
 }
 
 export interface Store extends OpaqueStore {
-  readonly tasks: TaskStore;
+  /** The store in memory has none until lib/tasks gives it them. */
+  tasks?: TaskStore;
 
   /**
    * Called by each server that starts using the store; the function returned is called when that server has closed.

@@ -9,8 +9,8 @@ import { callerName, GET_STREAM } from './contract.ts';
 import type { Follower, Opener, SessionFields, Stop, Store, StoreLimits } from './contract.ts';
 import { Users, type Report } from './listeners.ts';
 import { MemorySessions, type Session } from './memory-sessions.ts';
-import { MemoryTasks } from './memory-tasks.ts';
 import { bytesOfFields, bytesOfTopics } from './session-bytes.ts';
+import type { TaskStore } from './task-contract.ts';
 
 const SWEEP_MS = 1000;
 
@@ -20,7 +20,7 @@ export function memoryStore(): Store {
 }
 
 class MemoryStore implements Store {
-  readonly tasks = new MemoryTasks();
+  tasks?: TaskStore;
   readonly #users = new Users();
   readonly #sessions = new MemorySessions((session) => {
     for (const topic of session.topics) this.#watchers.delete(topic, session);
@@ -131,7 +131,7 @@ class MemoryStore implements Store {
     const now = performance.now();
     this.#sessions.sweep();
     for (const [name, expiresAt] of this.#leases) if (expiresAt <= now) this.#leases.delete(name);
-    this.tasks.sweep(now);
+    this.tasks?.sweep?.(now);
   }
 }
 

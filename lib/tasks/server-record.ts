@@ -15,6 +15,7 @@ import type { ServerState } from '../transports/server-state.ts';
 import { encodeUtf8 } from '../wire/bytes.ts';
 import { unref } from '../wire/timers.ts';
 import type { DetailedTask } from './messages.ts';
+import { tasksIn } from './server-memory.ts';
 
 export const LEASE_MS = 16_000;
 /** How often a lease is renewed, and how often a task that is waited for is read though no change was announced. */
@@ -100,7 +101,7 @@ export class Task {
     const keepMs = ttlMs - age + (record.task.status === 'working' ? 2 * LEASE_MS : 0);
 
     const { owner, id } = this;
-    const written = await store.tasks.write({ owner, id, version, text, bytes, keepMs }, limits);
+    const written = await tasksIn(store).write({ owner, id, version, text, bytes, keepMs }, limits);
     if (written === 'conflict') return undefined;
     if (written !== 'written') throw new NotWritten(`The server has no more room for tasks (${written}).`);
     store.publish(this.#name, '').catch(() => {});
@@ -144,7 +145,7 @@ export class Task {
   }
 
   async #load(): Promise<TaskRecord | undefined> {
-    const text = await this.#server.store.tasks.read(this.owner, this.id);
+    const text = await tasksIn(this.#server.store).read(this.owner, this.id);
     if (text === undefined) return undefined;
     const record = parseJson(text) as TaskRecord;
     record.task.result &&= exactOf(record.task.result);

@@ -22,6 +22,7 @@ import { sleep } from '../wire/timers.ts';
 import { declaresExtension, isTerminal, missingExtension, relatedTo } from './messages.ts';
 import { toLegacyTask, withExtension, type DetailedTask } from './messages.ts';
 import { askPoller, waitForResult } from './server-legacy.ts';
+import { tasksIn } from './server-memory.ts';
 import { cancelled, describe, Task, unknownTask, type TaskRecord } from './server-record.ts';
 import { Runner, type Handle } from './server-runner.ts';
 import { acceptTaskTools, READY, takesTask, TaskTool } from './server-tool.ts';
@@ -194,7 +195,9 @@ function addRows(catalog: Catalog, methods: Service['methods'], runnerOf: (conte
     if (!principal) throw methodNotFound('tasks/list');
     const after = stringParam(cursor ?? '', 'cursor');
     if (after !== '' && !UUID.test(after)) throw invalidParam('cursor', 'a nextCursor that this list gave');
-    const ids = await server.store.tasks.list(principal.id, after, PAGE_SIZE + 1).catch(storeFailed);
+    const ids = await tasksIn(server.store)
+      .list(principal.id, after, PAGE_SIZE + 1)
+      .catch(storeFailed);
     const tasks = (await readPermitted(ids.slice(0, PAGE_SIZE), context)).map(toLegacyTask);
     return { tasks, nextCursor: ids.length > PAGE_SIZE ? ids[PAGE_SIZE - 1] : undefined };
   });

@@ -1,9 +1,14 @@
 /** Tasks in this process's memory. */
-import type { Owner, StoredTask, TaskLimits, TaskStore, Written } from './task-contract.ts';
+import type { Owner, StoredTask, TaskLimits, TaskStore, Written } from '../store/task-contract.ts';
 
 type Entry = StoredTask & { readonly expiresAt: number };
 
-export class MemoryTasks implements TaskStore {
+/** A store in memory gets its tasks from here, on first use, so that a server that keeps none need not load this. */
+export function tasksIn(store: { tasks?: TaskStore }): TaskStore {
+  return (store.tasks ??= new MemoryTasks());
+}
+
+class MemoryTasks implements TaskStore {
   readonly #owners = new Map<Owner, { readonly tasks: Map<string, Entry>; bytes: number }>();
   #count = 0;
   #bytes = 0;
