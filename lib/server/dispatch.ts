@@ -13,7 +13,7 @@ import { hasNotRunMark, NOT_RUN } from '../protocol/not-run.ts';
 import { isModern } from '../protocol/params.ts';
 import { isExpiredOrRevoked } from '../protocol/principal.ts';
 import { tokenEnded } from '../protocol/refusals.ts';
-import { newestRevision } from '../protocol/revisions.ts';
+import { newestRevision, type Revision } from '../protocol/revisions.ts';
 import type { OpaqueStore, Store } from '../store/contract.ts';
 import { memoryStore } from '../store/memory.ts';
 import { readLimits, type Limits } from '../transports/server-limits.ts';
@@ -55,6 +55,8 @@ export function serverState(served: Servable, options: StateOptions, { outlivesR
     handleNotification: (notification, caller) => handleNotification(service, notification, caller),
     sealingKey: () => (stateKey === undefined ? server.store.sealingKey() : sha256(stateKey)),
     scopesFor: (request) => service.scopesFor(request),
+    isHidden: async (request, incoming) =>
+      service.isHidden(new RequestContext(request, incoming, clientOf(service, request, incoming.arrival), server)),
     mirroredBy: (request) => service.mirroredBy(request),
     admitChannel: () => service.admitChannel(),
     start() {
@@ -74,17 +76,25 @@ async function sha256(text: string): Promise<Uint8Array> {
   return new Uint8Array(await crypto.subtle.digest('SHA-256', encodeUtf8(text)));
 }
 
+function eraOf({ params }: Request): Revision['era'] {
+  return isModern(params) ? 'modern' : 'legacy';
+}
+
+function clientOf(service: Service, request: Request, caller: Caller, era = eraOf(request)): ClientState {
+  return era === 'modern' ? modernClient(request) : legacyClient(request, caller, service.methods);
+}
+
 async function handleRequest(
   service: Service,
   server: ServerState,
   request: Request,
   incoming: Incoming<Caller>,
 ): Promise<JsonObject> {
-  const era = isModern(request.params) ? 'modern' : 'legacy';
+  const era = eraOf(request);
   let { refusal } = incoming.arrival;
   let client: ClientState;
   try {
-    client = era === 'modern' ? modernClient(request) : legacyClient(request, incoming.arrival, service.methods);
+    client = clientOf(service, request, incoming.arrival, era);
   } catch (error) {
     refusal ??= error as RpcError;
     client = { revision: newestRevision(era), clientCapabilities: {}, logLevel: undefined };

@@ -35,8 +35,9 @@ export function legacyMethods(catalog: Catalog): Record<string, MethodHandler> {
       return {};
     },
     async 'resources/subscribe'(params, context) {
-      const session = sessionOf(context);
+      // The scopes come first: HTTP+SSE checks them ahead, where it has no session.
       const topics = await catalog.topicsOf(stringParam(params.uri, 'uri'), context);
+      const session = sessionOf(context);
       if (topics.length === 0) return {};
       const { maxSubscriptions } = context.server.limits;
       const maxTopics = catalog.lists.length + maxSubscriptions * topics.length;

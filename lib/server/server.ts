@@ -37,6 +37,10 @@ export function createServer(options: ServerOptions): OpenServer {
   service.notifications.set('notifications/roots/list_changed', rootsChanged);
   service.info = catalog.info;
   service.scopesFor = (request) => catalog.entryFor(request)?.scopes ?? [];
+  service.isHidden = async (context) => {
+    const entry = catalog.entryFor(context.request);
+    return entry !== undefined && !(await catalog.isVisible(entry, context));
+  };
   service.mirroredBy = ({ method, params }) =>
     (method === 'tools/call' && catalog.tools.get(params?.name)?.mirrored) || [];
   if (catalog.visible) service.reviseRefusal = (refusal, context) => hidingTools(catalog, refusal, context);

@@ -36,6 +36,7 @@ export class Service {
   /** See `ServerState`. */
   scopesFor: (request: Request) => readonly string[] = () => [];
   mirroredBy: (request: Request) => readonly MirroredParameter[] = () => [];
+  isHidden: (context: RequestContext) => boolean | Promise<boolean> = () => false;
   /** May give another error in place of a transport's refusal, where that one would tell the caller too much. */
   reviseRefusal: ((refusal: RpcError, context: RequestContext) => Promise<RpcError>) | undefined;
   /** See `ServerState`. */

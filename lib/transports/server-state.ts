@@ -3,7 +3,7 @@
  * is given the result. `server/dispatch.ts` makes one of these for each listener, which is one call of `listen`,
  * `serveStdio`, `createHandler` or `createFetchHandler`. No end imports anything of `server/`.
  */
-import type { Handler } from '../jsonrpc/dispatcher.ts';
+import type { Handler, Incoming } from '../jsonrpc/dispatcher.ts';
 import type { Notification, Request } from '../jsonrpc/messages.ts';
 import type { Caller } from '../protocol/caller.ts';
 import type { MirroredParameter } from '../protocol/mirrored.ts';
@@ -29,6 +29,8 @@ export interface ServerState {
   sealingKey(): Promise<Uint8Array>;
   /** The scopes that a request needs, for an end that can ask for them with a challenge. */
   scopesFor(request: Request): readonly string[];
+  /** Whether its caller cannot see what a request names. The scopes of what is hidden do not apply. */
+  isHidden(request: Request, incoming: Incoming<Caller>): Promise<boolean>;
   /** The arguments of a request that must be repeated in headers. */
   mirroredBy(request: Request): readonly MirroredParameter[];
   /** Throws a refusal if the service has no room for another WebSocket or HTTP+SSE stream. */

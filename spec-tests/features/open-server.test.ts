@@ -145,6 +145,32 @@ t.test('what is not visible to a caller is not listed, and is answered as if it 
   }),
 );
 
+t.test('on HTTP+SSE, a subscription that lacks a scope is challenged, unless its resource is hidden', async (t) => {
+  const server = withSecrets();
+  server.resource('open://scoped', { scopes: ['admin'] }, ok);
+  const guest = await (await serve(t, server, 'sse', LEGACY))();
+  const subscribe = (uri) => request(1, 'resources/subscribe', { uri });
+  t.strictSame((await guest.ask(subscribe('secret://plain'))).result, {});
+  t.equal((await guest.start(subscribe('open://scoped'))).status, 403);
+});
+
+t.test('middleware sees a call of a hidden tool once and in its session, also in a batch', async (t) => {
+  for (const transport of ['sse', 'streamable-http']) {
+    const server = withSecrets();
+    const guest = await (await serve(t, server, transport, '2025-03-26'))();
+    const seen = [];
+    server.use(({ id }, { clientInfo }, next) => (seen.push([id, clientInfo !== undefined]), next()));
+    await guest.ask(call(1, 'secret'));
+    await guest.start([call(2, 'secret')]);
+    await guest.ask(request(3, 'ping'));
+    t.strictSame(
+      seen,
+      [1, 2, 3].map((id) => [id, true]),
+      transport,
+    );
+  }
+});
+
 t.test("a hidden tool's own header does not show that it exists", async (t) => {
   const { url } = await serve(t, withSecrets());
   const outcome = async (name, id) => {

@@ -82,7 +82,7 @@ export async function readBody(reply: Reply, { maxMessageBytes, maxInFlight }: L
 /**
  * Throws the reply's challenge if a request lacks a scope. This is for a POST whose status cannot wait for its
  * responses: a batch, or any POST of HTTP+SSE. The request is handled ahead and alone, so that middleware sees it. If
- * that ends in another way, as for a tool that this caller cannot see, the response is returned.
+ * middleware ends it in another way, the response is returned. What the caller cannot see takes the ordinary path.
  */
 export async function challengeAhead(
   server: ServerState,
@@ -99,7 +99,10 @@ export async function challengeAhead(
   let response: Response | undefined;
   for (const request of messages.filter(isRequest)) {
     if (server.scopesFor(request).every((scope) => principal?.scopes.includes(scope))) continue;
-    response = await runHandler(server.handleRequest, request, new Incoming(caller));
+    const incoming = new Incoming(caller);
+    // Whatever fails here fails again when the request is handled, and is answered there.
+    if (await server.isHidden(request, incoming).catch(() => false)) continue;
+    response = await runHandler(server.handleRequest, request, incoming);
     if (challenge && response && isInsufficientScope(response)) throw challenge;
   }
   return response;
