@@ -39,6 +39,7 @@ export class Client {
     this.#supervisor = supervisor;
     this.#events = events;
     this.#questions = questions;
+    questions.onListenerFailure = events.abortListenerFailed;
     this.#toolWatch = new ToolWatch(events, () => this.#list('tools/list', undefined, 'background'));
     supervisor.watchers.add(this.#toolWatch);
     this.#tasks = new Tasks({

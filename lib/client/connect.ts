@@ -2,6 +2,7 @@
 import { nextTurn } from '#platform/client';
 import { McpwireError, messageOf, restate, RpcError } from '../jsonrpc/errors.ts';
 import { Secrets } from '../wire/redaction.ts';
+import { guardListeners } from '../wire/signals.ts';
 import { printable } from '../wire/text.ts';
 import { candidatesFor } from './candidates.ts';
 import { Client } from './client.ts';
@@ -35,6 +36,7 @@ export async function connectSupervisor(
   const secrets = new Secrets();
   const events = new Events(secrets);
   const lifetime = new AbortController();
+  guardListeners(lifetime.signal, events.abortListenerFailed);
   const candidates = candidatesFor(target, settings, secrets, lifetime.signal);
   const supervisor = new Supervisor({ candidates, settings, events, answerer, forwarder, lifetime });
   const asked = supervisor.candidate.label;

@@ -72,6 +72,10 @@ export class Events {
     }
   }
 
+  /** For a listener that a caller's callback added to a signal of ours. */
+  readonly abortListenerFailed = (error: unknown): void =>
+    this.warn('BACKGROUND_FAILURE', `An abort listener failed: ${messageOf(error)}`);
+
   /** Delivers the events that were held. */
   release(): void {
     const deliveries = this.#held?.deliveries ?? [];

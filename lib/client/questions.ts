@@ -11,6 +11,7 @@ import { INVALID_PARAMS, isRpcError, McpwireError, messageOf, METHOD_NOT_FOUND, 
 import { isObject, type JsonObject, type Request } from '../jsonrpc/messages.ts';
 import type { ClientCapabilities, ElicitRequest, ElicitResult, SampleRequest } from '../protocol/types.ts';
 import { backoffMs } from '../transports/backoff.ts';
+import { guardListeners } from '../wire/signals.ts';
 import { excerpt } from '../wire/text.ts';
 import type { Call } from './call.ts';
 import type { RelatedCalls } from './connection.ts';
@@ -44,6 +45,8 @@ export class Questions implements Answerer {
   capabilities: ClientCapabilities;
   /** Lets an extension say which calls a request of the server's belongs to, and add to the answer. */
   around: AroundAnswer = (_request, _signal, related, answer) => answer(related);
+  /** Told when a listener that a callback added to its signal fails. */
+  onListenerFailure: (error: unknown) => void = () => {};
   readonly #callbacks: Callbacks;
   #roots: Callbacks['roots'];
 
@@ -151,7 +154,7 @@ export class Questions implements Answerer {
   async #answer(method: string, params: JsonObject, signal: AbortSignal, calls: readonly Call[]): Promise<JsonObject> {
     const { onElicit, onSample } = this.#callbacks;
     const roots = this.#roots;
-    const context: AskContext = { signal };
+    const context: AskContext = { signal: guardListeners(signal, (error) => this.onListenerFailure(error)) };
     if (method === 'elicitation/create' && onElicit) {
       const request = params as ElicitRequest;
       const mode = request.mode ?? 'form';

@@ -10,6 +10,7 @@ import type { Principal } from '../protocol/principal.ts';
 import type { ProtocolVersion, Revision } from '../protocol/revisions.ts';
 import { LOG_LEVELS, type ClientCapabilities, type Implementation } from '../protocol/types.ts';
 import type { ServerState } from '../transports/server-state.ts';
+import { guardListeners } from '../wire/signals.ts';
 import { sleep } from '../wire/timers.ts';
 import type { ClientState } from './client-state.ts';
 import type { HandlerContext, ServerContext } from './definitions.ts';
@@ -51,7 +52,7 @@ export class RequestContext implements ServerContext {
   }
 
   get signal(): AbortSignal {
-    return this.incoming.signal;
+    return guardListeners(this.incoming.signal, this.server.report);
   }
 
   get principal(): Principal | undefined {
@@ -120,7 +121,11 @@ export class RequestContext implements ServerContext {
   /** Sends a notification that belongs to this request. Resolves when there is room for more, and never rejects. */
   async notify(method: string, params?: JsonObject): Promise<void> {
     if (this.finished || this.incoming.aborted) return;
-    await this.caller.route.notify({ jsonrpc: '2.0', method, params }).catch(this.server.report);
+    try {
+      await this.caller.route.notify({ jsonrpc: '2.0', method, params });
+    } catch (error) {
+      this.server.report(error);
+    }
   }
 
   /** A handler that stops because it was aborted has done nothing wrong. */

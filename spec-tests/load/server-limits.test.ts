@@ -277,6 +277,53 @@ t.test('any value may be thrown or returned: the caller gets an error, onError i
   }),
 );
 
+t.test('a log or progress that JSON cannot hold is told to onError, whether or not it is awaited', (t) =>
+  everywhere(t, NETWORK, async (t, transport, version) => {
+    async function go(_, { log, progress }) {
+      void log('error', { id: 1n });
+      void progress(1, 2, 1n);
+      await log('error', { id: 1n });
+      return 'ok';
+    }
+    const { url, errors } = await serveTools(t, { go });
+    const peer = await openRaw(t, transport, { url, version });
+    const meta = { progressToken: 1, 'io.modelcontextprotocol/logLevel': version === MODERN ? 'info' : undefined };
+    t.equal(textOf(await peer.ask(call(1, 'go', {}, meta))), 'ok');
+    t.equal(errors.filter(({ message }) => /BigInt/.test(message)).length, 3);
+  }),
+);
+
+t.test("a listener on a handler's signal may throw or reject: onError is told, and the others run", (t) =>
+  everywhere(t, NETWORK, async (t, transport, version) => {
+    const raise = (value) => () => {
+      throw value;
+    };
+    let onHeard;
+    const heard = new Promise((resolve) => (onHeard = resolve));
+    async function wait(_, { signal, progress }) {
+      const [twice, removed] = [raise('thrown'), raise('removed')];
+      for (const listener of [twice, twice, removed]) signal.addEventListener('abort', listener);
+      signal.removeEventListener('abort', removed);
+      signal.addEventListener('abort', () => Promise.reject('rejected'), { once: true });
+      signal.addEventListener('abort', { handleEvent: raise('object') });
+      signal.onabort = raise('onabort');
+      signal.addEventListener('abort', ({ target }) => setImmediate(() => onHeard(target === signal)));
+      await progress(1);
+      await heard;
+    }
+    const { url, errors, close } = await serveTools(t, { wait });
+    const peer = await openRaw(t, transport, { url, version });
+    await peer.start(call(1, 'wait', {}, { progressToken: 1 }));
+    await peer.notified('progress');
+    await close();
+    t.equal(await heard, true);
+    t.strictSame(
+      errors.toSorted((a, b) => a.localeCompare(b)),
+      ['object', 'onabort', 'rejected', 'thrown'],
+    );
+  }),
+);
+
 t.test('only a refusal at shutdown carries the mark "not run"; no handler can send it', (t) =>
   everywhere(t, NETWORK, async (t, transport, version) => {
     const mark = { 'mcpwire/notRun': true };

@@ -106,6 +106,23 @@ t.test('a question that may belong to no call outlives a call that ends well', a
   await Promise.all([once(signal, 'abort'), mcp.close()]);
 });
 
+t.test("a listener on a question's signal that throws or rejects is a warning", async (t) => {
+  const { url } = await serve(t, askingServer());
+  for (const protocolVersion of [LEGACY, MODERN]) {
+    const giveUp = new AbortController();
+    function onElicit(_, { signal }) {
+      signal.addEventListener('abort', () => JSON.parse('{'));
+      signal.addEventListener('abort', () => Promise.reject(new Error('No.')));
+      setImmediate(() => giveUp.abort());
+      return never();
+    }
+    const mcp = await open(t, url, { protocolVersion, onElicit });
+    await t.rejects(mcp.callTool('ask', {}, { signal: giveUp.signal }), { code: 'ABORTED' });
+    await until(() => mcp.warnings.length === 2);
+    for (const warning of mcp.warnings) t.match(warning, { code: 'BACKGROUND_FAILURE', message: /abort listener/ });
+  }
+});
+
 t.test("a login pauses the call that needs it, and no other call's deadline", async (t) => {
   const peer = await scripted(
     t,

@@ -1,6 +1,7 @@
 /** What the code flow and the device flow share: asking a person for consent, and waiting for the outcome. */
 import type { AuthorizationServer } from 'oauth4webapi';
 import { messageOf } from '../../jsonrpc/errors.ts';
+import { guardListeners } from '../../wire/signals.ts';
 import { unauthorized } from '../errors.ts';
 import { isStrings } from '../json.ts';
 import type { Network } from '../network.ts';
@@ -57,6 +58,8 @@ export async function waitForPerson<T>(
 ): Promise<T> {
   signal?.throwIfAborted();
   const ended = new AbortController();
+  // The login is over when this aborts, so a listener's failure changes nothing.
+  guardListeners(ended.signal, () => {});
   const abort = (): void => reject(signal?.reason);
   let reject!: (reason: unknown) => void;
   const late = `Nobody finished logging in to ${endpoint} within ${timeoutMs / 1000} s. ${LOG_IN_AGAIN}`;
