@@ -27,6 +27,7 @@ export function createHandler(served: Servable, options: HandlerOptions = {}): H
   const server = serverState(served, options);
   const router = new Router(server, options);
   const { connections } = router;
+  connections.newSessionId = async () => (await import('../transports/http/session-id.ts')).v4();
   const turn = new Turn();
   const stop = server.start();
   const clock = setInterval(() => connections.tick(), connections.tickMs).unref();

@@ -61,6 +61,23 @@ t.test('making it starts no timer and takes no randomness', async (t) => {
   t.equal(execFileSync(process.execPath, ['--input-type=module', '-e', program], { encoding: 'utf8' }), 'made\n');
 });
 
+t.test('a moment without file descriptors does not cost it its sessions', async (t) => {
+  const program = `
+    import fs from 'node:fs';
+    import { createFetchHandler, createServer } from 'mcpwire/server';
+    const { fetch, close } = createFetchHandler(createServer({ name: 's', version: '1' }), { stateless: false });
+    const init = ${JSON.stringify({ method: 'POST', headers: POST_HEADERS, body: JSON.stringify(initialize(LEGACY)) })};
+    const open = () => fetch(new Request('http://localhost/mcp', init));
+    const held = [];
+    try { for (;;) held.push(fs.openSync('/dev/null')); } catch {}
+    await open();
+    for (const descriptor of held) fs.closeSync(descriptor);
+    console.log((await open()).status);
+    await close();`;
+  const args = ['-c', 'ulimit -n 128; exec "$0" --input-type=module -e "$1"', process.execPath, program];
+  t.equal(execFileSync('sh', args, { encoding: 'utf8' }), '200\n');
+});
+
 t.test("instances with the same stateKey open each other's requestState, and no others do", async (t) => {
   const asked = await (await handle(t, { stateKey: 'one' }).sendModern(call(1, 'ask'))).json();
   const inputResponses = { name: { action: 'accept', content: { answer: 'Ada' } } };

@@ -29,6 +29,8 @@ export class Connections {
   /** Called on every tick. */
   readonly timers = new Set<(now: number) => void>();
   readonly tickMs: number;
+  /** For `Mcp-Session-Id` and for HTTP+SSE. It cannot be guessed, since with no token it is all that guards a session. */
+  newSessionId = async (): Promise<string> => crypto.randomUUID();
   readonly #server: ServerState;
   /** By the request that opened each. */
   readonly #streams = new Map<Reply, Stream>();
@@ -118,9 +120,4 @@ export class Connections {
 
 export function tooManySessions({ maxSessions }: Limits): RpcError {
   return unavailable(`The server already has ${maxSessions} sessions (maxSessions).`);
-}
-
-/** For `Mcp-Session-Id` and for HTTP+SSE. It cannot be guessed, since with no token it is all that guards a session. */
-export async function newSessionId(): Promise<string> {
-  return (await import('./session-id.ts')).v4();
 }

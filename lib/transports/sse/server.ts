@@ -18,7 +18,7 @@ import { storeFailed } from '../../protocol/refusals.ts';
 import { HEADERLESS_REVISION } from '../../protocol/revisions.ts';
 import { SSE_TYPE } from '../../wire/header-values.ts';
 import { formatEvent, formatMessage } from '../../wire/sse-writer.ts';
-import { newSessionId, type Connections } from '../http/server-connections.ts';
+import type { Connections } from '../http/server-connections.ts';
 import { HttpError, type Reply } from '../http/server-reply.ts';
 import { accepts, challengeAhead, readBody, revisionInHeader, type Admit } from '../http/server-request.ts';
 import { encodeResponses, Malformed, messagesIn, parseFrame } from '../server-frames.ts';
@@ -55,7 +55,7 @@ export class SseEnd {
 
   async #get(reply: Reply): Promise<void> {
     if (!accepts(reply.port, SSE_TYPE)) throw new HttpError(406, `Accept must allow ${SSE_TYPE}.`);
-    const sessionId = await newSessionId();
+    const sessionId = await this.#connections.newSessionId();
     const topic = topicOf(sessionId, reply.principal);
     const unsubscribe = await this.#server.store
       .subscribe(topic, (posted) => {

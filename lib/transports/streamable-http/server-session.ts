@@ -27,7 +27,7 @@ import type { Caller, Topic } from '../../protocol/caller.ts';
 import { storeFailed } from '../../protocol/refusals.ts';
 import { findRevision, type Revision } from '../../protocol/revisions.ts';
 import { callerName, IN_USE_MS, type SessionFields, type Stop } from '../../store/contract.ts';
-import { newSessionId, tooManySessions, type Connections } from '../http/server-connections.ts';
+import { tooManySessions, type Connections } from '../http/server-connections.ts';
 import { HttpError, type Reply } from '../http/server-reply.ts';
 import { deliverFrame, messagesIn, NO_ROUTE, type Batch, type Deliver } from '../server-frames.ts';
 import { bytesOf, checkState, checkTopics, storeRefused } from '../server-session-bytes.ts';
@@ -127,7 +127,7 @@ export class Sessions {
   async #initialize(reply: Reply, request: Request): Promise<void> {
     const { store, limits, handleRequest } = this.#server;
     const { principal } = reply;
-    const id = await newSessionId();
+    const id = await this.#connections.newSessionId();
     const fields = { owner: principal?.id ?? null };
     const opener = { caller: callerName(principal?.id, reply.port.peer), replica: this.#replica };
     const created = store.createSession(id, fields, limits, opener);
