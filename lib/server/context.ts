@@ -24,13 +24,14 @@ const NOTIFICATIONS_PER_TURN = 64;
 
 export class RequestContext implements ServerContext {
   readonly request: Request;
-  readonly incoming: Incoming<Caller>;
   readonly client: ClientState;
-  readonly server: ServerState;
   /** Set when the response is ready. Nothing about a request may be sent after it. */
   finished = false;
   /** The caching hints of the resource that it reads. */
   caching: { ttlMs: number; cacheScope: string } | undefined;
+  /** Private, since these lead to the request's token and to the store, and an author may log a context. */
+  readonly #incoming: Incoming<Caller>;
+  readonly #server: ServerState;
   #meta: JsonObject | undefined;
   #input: PendingInput | undefined;
   #progress = -Infinity;
@@ -38,9 +39,17 @@ export class RequestContext implements ServerContext {
 
   constructor(request: Request, incoming: Incoming<Caller>, client: ClientState, server: ServerState) {
     this.request = request;
-    this.incoming = incoming;
+    this.#incoming = incoming;
     this.client = client;
-    this.server = server;
+    this.#server = server;
+  }
+
+  get incoming(): Incoming<Caller> {
+    return this.#incoming;
+  }
+
+  get server(): ServerState {
+    return this.#server;
   }
 
   get caller(): Caller {

@@ -4,6 +4,7 @@
  */
 import { serveTasks } from '#platform/server';
 import type { RpcError } from '../jsonrpc/errors.ts';
+import type { JsonObject } from '../jsonrpc/messages.ts';
 import { METHODS } from '../protocol/methods.ts';
 import { HeaderMismatch } from '../protocol/refusals.ts';
 import { Catalog } from './catalog.ts';
@@ -27,7 +28,9 @@ export function createServer(options: ServerOptions): OpenServer {
 
   function addRows(declared?: string): void {
     for (const [method, handler] of rows) {
-      if (METHODS.get(method)?.capability === declared) service.methods.set(method, handler);
+      const { capability, named } = METHODS.get(method) ?? {};
+      if (capability === declared)
+        service.methods.set(method, named ? handler : copyingForMiddleware(service, handler));
     }
   }
   addRows();
@@ -47,6 +50,13 @@ export function createServer(options: ServerOptions): OpenServer {
   service.onStart.push(({ store }) => catalog.publisher.attach(store));
   serveTasks(catalog, service);
   return servable(catalog, service);
+}
+
+/** Lists and capabilities are the catalog's own objects. Middleware that changed one would change it for all callers. */
+function copyingForMiddleware({ middleware }: Service, handler: MethodHandler): MethodHandler {
+  const copying: MethodHandler = async (params, context) =>
+    JSON.parse(JSON.stringify(await handler(params, context))) as JsonObject;
+  return (params, context) => (middleware.length > 0 ? copying : handler)(params, context);
 }
 
 /** The eras differ in how a handler's questions reach the client. */

@@ -1,4 +1,5 @@
 // Middleware, the context, what each caller can see, methods of one's own, and tests with no socket.
+import { inspect } from 'node:util';
 import t from 'tap';
 import { connect } from 'mcpwire';
 import { createServer, inMemory, listen, RpcError } from 'mcpwire/server';
@@ -72,6 +73,42 @@ t.test('middleware that returns no result, or asks a question, fails its own req
   t.match(heard, [/must return a result/, /Only a tool, a prompt or a resource/]);
   t.throws(() => server.use('/path'), /use takes a function/);
 });
+
+t.test("middleware that changes a result in place changes no other caller's", async (t) => {
+  function empty(value) {
+    for (const member of Object.values(value)) if (typeof member === 'object') empty(member);
+    if (!Array.isArray(value)) for (const key of Object.keys(value)) delete value[key];
+  }
+  for (const version of [LEGACY, MODERN]) {
+    const server = withSecrets();
+    server.use(async (_request, { principal }, next) => {
+      const result = await next();
+      if (principal.id === 'guest') empty(result);
+      return result;
+    });
+    const open = await serve(t, server, 'websocket', version);
+    async function seenBy(id) {
+      const peer = await open(id);
+      const seen = [peer.initialized ?? (await peer.ask(request(1, 'server/discover')))];
+      for (const method of LISTS) seen.push(await peer.ask(request(1, method)));
+      return seen.map(({ result }) => result);
+    }
+    const before = await seenBy('admin');
+    t.notMatch(JSON.stringify(await seenBy('guest')), 'open');
+    t.strictSame(await seenBy('admin'), before, version);
+  }
+});
+
+t.test("a context can be logged, and shows nothing of the caller's token", (t) =>
+  everywhere(t, NETWORK, async (t, transport, version) => {
+    const server = createServer(INFO);
+    server.tool('log', {}, (_, context) => JSON.stringify(context) + inspect(context, { depth: null }));
+    const peer = await (await serve(t, server, transport, version))('s3cret');
+    const logged = textOf(await peer.ask(call(1, 'log')));
+    t.match(logged, version);
+    t.notMatch(logged, 's3cret');
+  }),
+);
 
 const reporting = () => {
   const server = createServer(INFO);
