@@ -96,8 +96,10 @@ export class OpenCalls {
     if (arrivedDuring.length > 0 && !cause) await sleep(0);
     const open = arrivedDuring.filter((call) => !call.outcome && !call.cancelled && call.onClosed);
     const able = open.filter(({ context }) => canAnswer(context, question));
-    // A call that waits for an answer is seldom the one that asks next.
-    const call = able.find(({ asking }) => asking === 0) ?? able[0];
+    // A call that waits for an answer is seldom the one that asks next, and a caller that is away may never come back.
+    const present = able.filter(({ requestState }) => requestState === undefined);
+    const allAreAway = open.every(({ requestState }) => requestState !== undefined);
+    const call = present.find(({ asking }) => asking === 0) ?? present[0] ?? (allAreAway ? able[0] : undefined);
     // If it can only be this call's, it is of no use once that is cancelled.
     if (call) return this.#askThrough(call, question, open.length === 1 ? [withdrawn, call.signal] : [withdrawn]);
 

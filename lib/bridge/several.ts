@@ -93,16 +93,21 @@ export class Several implements Backend {
     const up = await this.#thoseUp('handshake');
     const described = await Promise.all(up.map(({ relay }) => relay.describe(caller)));
     const declared = described.map(({ capabilities }) => capabilities);
+    const allUp = up.length === this.#members.length;
     // Any list changes when a server comes up.
     const assumed = Object.entries(ASSUMED_CAPABILITIES).filter(
-      ([name]) => up.length < this.#members.length || declared.some((capabilities) => capabilities[name]),
+      ([name]) => !allUp || declared.some((capabilities) => capabilities[name]),
     );
     const parts = described.flatMap(({ instructions }, at) =>
       instructions ? `# ${up[at]!.name}\n\n${instructions}` : [],
     );
     return {
       serverInfo: BRIDGE_INFO,
-      capabilities: [...declared, Object.fromEntries(assumed)].reduce(union, {}),
+      capabilities: [
+        ...declared,
+        Object.fromEntries(assumed),
+        ...(allUp ? [] : [{ logging: {}, completions: {} }]),
+      ].reduce(union, {}),
       instructions: parts.length > 0 ? parts.join('\n\n') : undefined,
     };
   }

@@ -1,5 +1,7 @@
 // All that the upstream offers passes, for a caller of either era before an upstream of either era.
+import { connect } from 'mcpwire';
 import { createBridge } from 'mcpwire/bridge';
+import { createFetchHandler } from 'mcpwire/server';
 import t from 'tap';
 import {
   as,
@@ -65,7 +67,7 @@ t.test('tools, resources, templates, prompts, completions and progress pass, on 
 t.test('methods, fields and _meta that the bridge does not know pass both ways', (t) =>
   everyPair(t, async (t, era, version) => {
     const { url } = await serveBridge(t, upstream(era));
-    const peer = await caller(t, url, 'websocket', version);
+    const peer = await caller(t, url, 'streamable-http', version);
     const { result } = await peer.ask(request(1, 'custom/upstream', { odd: [1], _meta: { traceparent: 'abc' } }));
     const { odd, _meta } = JSON.parse(result.line).params;
     t.strictSame([odd, _meta.traceparent, result._meta['com.example/back']], [[1], 'abc', 1]);
@@ -76,7 +78,7 @@ t.test('methods, fields and _meta that the bridge does not know pass both ways',
     t.hasStrict((await peer.tool('result', { result: given })).result, given);
     await peer.tool('notify', { method: 'custom/down', params: { a: 1 } });
     t.strictSame((await peer.notified('custom/down')).params, { a: 1 });
-    peer.send(notification('notifications/custom/up', { b: 2 }));
+    await peer.send(notification('notifications/custom/up', { b: 2 }));
     const heard = await eventually(async () =>
       (await peer.state()).notified.find(({ method }) => method.endsWith('/up')),
     );
@@ -195,6 +197,15 @@ t.test('a stateless listener serves legacy callers with no session', async (t) =
   t.strictSame([capabilities.tools, capabilities.resources, capabilities.logging], [{}, {}, undefined]);
   t.equal(textOf(await (await post(url, call(1, 'echo', { message: 'hi' }))).json()), 'hi');
   t.match(textOf(await (await post(url, call(2, 'ask'))).json()), 'no open call whose client can answer');
+});
+
+t.test('a fetch handler takes a bridge too', async (t) => {
+  const handler = createFetchHandler(createBridge(upstream('legacy')));
+  t.teardown(handler.close);
+  const fetch = (url, init) => handler.fetch(new Request(url, init));
+  const mcp = await connect('http://localhost/mcp', { fetch, onElicit: () => ({ action: 'decline' }) });
+  t.equal((await mcp.callTool('ask')).content[0].text, '[{"action":"decline"}]');
+  await mcp.close();
 });
 
 t.test('middleware sees each request, and may answer or change it', async (t) => {

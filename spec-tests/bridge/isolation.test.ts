@@ -1,4 +1,5 @@
 // Who shares an upstream connection, what each can hear of the others, and when the connection ends.
+import { createServer, listen } from 'mcpwire/server';
 import t from 'tap';
 import { ANSWER, as, BY_NAME, caller, CAN_ASK, ERAS, eventually, hasEnded } from '../../fixtures/bridge/setup.js';
 import { serveBridge, upstream } from '../../fixtures/bridge/setup.js';
@@ -87,8 +88,16 @@ t.test('a question that names no call goes to the oldest open call whose client 
   t.strictSame([textOf(await waits[0]), textOf(await resumed)], ['end ended', 'end ended']);
 });
 
+t.test(
+  'a caller that never came back with its answer is not given the question of one that cannot answer',
+  async (t) => {
+    const { url } = await serveBridge(t, upstream('legacy'));
+    t.equal((await (await sessionless(t, url, CAN_ASK)).tool('ask')).result.resultType, 'input_required');
+    t.equal((await (await sessionless(t, url, {})).json('ask'))[0].error.code, -32601);
+  },
+);
+
 t.test('over Streamable HTTP, a question goes to the call that caused it', async (t) => {
-  const { createServer, listen } = await import('mcpwire/server');
   const server = createServer({ name: 'remote', version: '1' });
   let release;
   const started = new Promise((onStart) =>
@@ -152,7 +161,6 @@ t.test('where principals share a connection, nothing of one reaches another', as
 });
 
 t.test('a caller’s token and headers are never passed upstream', async (t) => {
-  const { createServer, listen } = await import('mcpwire/server');
   const server = createServer({ name: 'remote', version: '1' });
   server.tool('seen', {}, (_, { headers }) =>
     JSON.stringify(['authorization', 'cookie', 'x-own'].map((name) => headers.get(name))),

@@ -123,6 +123,15 @@ t.test(
   },
 );
 
+t.test('a remote server-everything that is killed fails the call in flight', async (t) => {
+  const remote = await startEverything('streamable-http');
+  const peer = await caller(t, (await serveBridge(t, remote.url)).url, 'websocket', LEGACY);
+  const running = peer.tool('trigger-long-running-operation', { duration: 600, steps: 6000 }, { progressToken: 1 });
+  await peer.notified('progress');
+  await remote.stop();
+  t.matchStrict((await running).error, { code: -32603, message: /may have had its effect/ });
+});
+
 t.test('server-memory 0.6, server-everything’s HTTP+SSE and the Python SDK serve a modern caller', async (t) => {
   const remote = await startEverything('sse');
   t.teardown(remote.stop);

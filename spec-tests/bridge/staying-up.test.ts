@@ -1,7 +1,7 @@
 // Crashes, restarts, and readers that are slow.
 import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { createServer, listen } from 'mcpwire/server';
+import { createServer, listen, RpcError } from 'mcpwire/server';
 import t from 'tap';
 import { caller, eventually, everyPair, serveBridge, startOnStdio } from '../../fixtures/bridge/setup.js';
 import { upstream, upstreamLine } from '../../fixtures/bridge/setup.js';
@@ -89,7 +89,6 @@ t.test('a call to a remote server that stays down fails, unsent', async (t) => {
 });
 
 t.test('a remote server’s error does not show the bridge’s own credentials', async (t) => {
-  const { RpcError } = await import('mcpwire/server');
   const server = createServer({ name: 'remote', version: '1' });
   server.tool('tell', {}, (_, { headers }) => {
     throw new RpcError(1, `Bad ${headers.get('x-key')}`, { key: headers.get('x-key'), other: 2 });
@@ -130,6 +129,19 @@ t.test('a caller that does not read slows the upstream down, and then misses not
     peer.resume();
     t.strictSame([textOf(await result), peer.inbox.items.length], ['counted', FLOOD.to]);
     await close();
+  }
+});
+
+t.test('so does one that does not read the response to its POST', async (t) => {
+  const { url } = await serveBridge(t, upstream('legacy'));
+  for (const version of [LEGACY, MODERN]) {
+    const peer = await caller(t, url, 'streamable-http', version);
+    const { response } = await peer.start(call(1, 'count', FLOOD, { progressToken: 1 }));
+    response.pause();
+    // Longer than a server end lets a reader stay behind.
+    await sleep(1500);
+    response.resume();
+    t.strictSame([textOf(await peer.response(1)), peer.inbox.items.length], ['counted', FLOOD.to]);
   }
 });
 

@@ -28,6 +28,8 @@ export const STREAM_END_WAIT_MS = 1000;
 /** The longest that a request waits for the GET stream to open. */
 const GET_STREAM_WAIT_MS = 1000;
 const MAX_FAILED_RESUMPTIONS = 6;
+/** A forwarder's own client has a deadline that we do not know, so it is told of a crash sooner. */
+const MAX_FAILED_WHEN_FORWARDING = 2;
 /** A server that no longer holds an event may answer 500 to each GET that names it. */
 const MAX_FAILED_REPLAYS = 3;
 
@@ -160,6 +162,7 @@ export class Session {
   async resume(stream: ResumableStream, requestId: Id): Promise<void> {
     const { owner } = this.#http;
     let error: McpwireError | undefined;
+    const maxFailures = owner.forwarder ? MAX_FAILED_WHEN_FORWARDING : MAX_FAILED_RESUMPTIONS;
     let failures = 0;
     this.#streams.add(stream);
     while (owner.awaits(requestId) && (await stream.waitToReconnect(error?.retryAfterMs))) {
@@ -167,7 +170,7 @@ export class Session {
       if (stream.lastEventId === undefined) {
         error = new McpwireError('INVALID_RESPONSE', 'The server withdrew its event id.');
       }
-      if (error && (!classify(error).transient || ++failures === MAX_FAILED_RESUMPTIONS)) break;
+      if (error && (!classify(error).transient || ++failures === maxFailures)) break;
     }
     this.#streams.delete(stream);
     if (!error) return;

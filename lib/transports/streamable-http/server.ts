@@ -30,7 +30,7 @@ import type { HttpPort } from '../http/server-port.ts';
 import { HttpError, type Handling, type Reply } from '../http/server-reply.ts';
 import { accepts, challengeAhead, protocolVersionHeader, readBody, revisionInHeader } from '../http/server-request.ts';
 import type { Admit } from '../http/server-request.ts';
-import { batchRefused, deliverFrame, Malformed, messagesIn, parseFrame } from '../server-frames.ts';
+import { batchRefused, deliverFrame, Malformed, messagesIn, NO_ROUTE, parseFrame } from '../server-frames.ts';
 import type { Batch, Deliver } from '../server-frames.ts';
 import type { ServerState } from '../server-state.ts';
 import { Sessions } from './server-session.ts';
@@ -104,7 +104,11 @@ export class StreamableHttpEnd {
   /** A modern client cancels a request by closing its connection. */
   async #postModern(reply: Reply, message: Message, admit: Admit): Promise<void> {
     if (isResponse(message)) throw new HttpError(400, 'Under this protocol version a client sends no responses.');
-    if (!isRequest(message)) return reply.send(202);
+    if (!isRequest(message)) {
+      admit([message]);
+      this.#server.handleNotification(message, { route: NO_ROUTE, principal: reply.principal, headers: reply });
+      return reply.send(202);
+    }
     let refusal = headerFault(reply.port, message, this.#server.mirroredBy(message));
     const requireMirrored = (parameters: readonly MirroredParameter[]): void => {
       if (parameters.length > 0) refusal = headerFault(reply.port, message, parameters);
