@@ -181,8 +181,10 @@ t.test("a principal's oldest idle stream makes room for its next, and costs no o
     const [other, busy, idle] = [await open('bob'), await open('ann'), await open('ann')];
     const waiting = busy.ask(call(1, 'wait', { key: 'a' }));
     await gates.opened('a:started');
+    const closing = idle.socket && once(idle.socket, 'close');
     const newest = await open('ann');
     await idle.closed;
+    if (closing) t.match(String((await closing)[1]), 'maxSessionsPerPrincipal');
     void newest.start(call(1, 'wait', { key: 'b' }));
     await gates.opened('b:started');
     await t.rejects(open('ann'), { status: 503, message: /maxSessionsPerPrincipal/ }, transport);

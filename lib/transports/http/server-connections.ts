@@ -53,6 +53,10 @@ export class Connections {
     for (const timer of this.timers) timer(now);
   }
 
+  get closing(): boolean {
+    return this.#closing;
+  }
+
   requireOpen(): void {
     if (this.#closing) throw shuttingDown();
   }

@@ -21,6 +21,7 @@ const SUBPROTOCOL = 'mcp';
 const GOING_AWAY = 1001;
 const POLICY_VIOLATION = 1008;
 const TRY_AGAIN_LATER = 1013;
+const MADE_ROOM = 'This idle connection made room for a newer one (maxSessionsPerPrincipal).';
 const CONTROL_FRAME_HEADER_BYTES = 6;
 const AS_TEXT = { binary: false };
 const CLOSE_TIMEOUT_MS = 500;
@@ -99,7 +100,7 @@ export async function serveWebSocket(
     pause: () => webSocket.pause(),
     resume: () => webSocket.resume(),
     close() {
-      webSocket.close(GOING_AWAY, 'The server is shutting down.');
+      webSocket.close(GOING_AWAY, connections.closing ? 'The server is shutting down.' : MADE_ROOM);
       return closed;
     },
   });
