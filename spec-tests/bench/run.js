@@ -21,7 +21,9 @@ const number = (value) => (value === undefined ? '' : Number(value.toPrecision(3
 const table = (head, rows) =>
   [head, head.map(() => '---'), ...rows].map((cells) => `| ${cells.join(' | ')} |`).join('\n');
 const judged = (ratio, most) =>
-  ratio.toFixed(2) + (most ? ` (${ratio <= most ? '≤' : '**misses**'} ${Number(most.toFixed(2))})` : '');
+  Number.isNaN(ratio)
+    ? ''
+    : ratio.toFixed(2) + (most ? ` (${ratio <= most ? '≤' : '**misses**'} ${Number(most.toFixed(2))})` : '');
 
 /** Runs every subject once in each round, and keeps each one's median run. */
 async function interleaved(subjects, count, run) {
@@ -34,9 +36,9 @@ async function interleaved(subjects, count, run) {
 }
 
 const rows = [];
-for (const { run, peers, repeats = 1, ...work } of WORK.filter(({ name }) => wanted(name))) {
+for (const { run, peers, repeats = 1, hasFloor = true, ...work } of WORK.filter(({ name }) => wanted(name))) {
   console.error(work.name);
-  const subjects = ['mcpwire', 'floor', ...peers].filter(
+  const subjects = ['mcpwire', ...(hasFloor ? ['floor'] : []), ...peers].filter(
     (subject) => values.subjects?.split(',').includes(subject) ?? true,
   );
   rows.push({
@@ -53,7 +55,7 @@ const sections = [
     ['Work', ...SUBJECTS, 'Of the best peer', 'Of the floor'],
     rows.map(({ name, unit, results, peers, target }) => {
       const ours = results.mcpwire.value;
-      const best = Math.min(...(target.among ?? peers).map((peer) => results[peer]?.value ?? NaN));
+      const best = Math.min(...peers.map((peer) => results[peer]?.value ?? NaN));
       const costs = SUBJECTS.map((subject) => number(results[subject]?.value));
       return [
         `${name} (${unit})`,

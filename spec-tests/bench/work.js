@@ -3,8 +3,10 @@
 import { fork } from 'node:child_process';
 import { once } from 'node:events';
 import { fileURLToPath } from 'node:url';
+import { bundleSize, callThroughFetch } from './fetch.js';
 import { open } from './floor-client.js';
 import { measure } from './load.js';
+import { startToFirstResult } from './start.js';
 
 const SERVER = fileURLToPath(new URL('server-process.js', import.meta.url));
 const CLIENT = fileURLToPath(new URL('client-process.js', import.meta.url));
@@ -71,6 +73,20 @@ const server = (name, wire, peers, target) => ({
   target,
   run: runServer,
 });
+const fetchHandler = (runtime, target) => ({
+  ...server(`fetch handler on ${runtime}`, 'modern', ['SDK 2'], target),
+  runtime,
+  run: callThroughFetch,
+});
+const bundle = (name, end) => ({
+  name: `${name}, minified and gzipped`,
+  unit: 'KB',
+  end,
+  peers: ['SDK 2'],
+  target: { ofPeer: 0.5 },
+  run: bundleSize,
+  hasFloor: false,
+});
 const oneShot = (name, wire, target, more) => ({
   name,
   unit: 'ms',
@@ -94,8 +110,21 @@ export const WORK = [
   server('HTTP with a session', 'json', SDKS, OVER_HTTP),
   server('HTTP, 2026-07-28', 'modern', ['SDK 2'], OVER_HTTP),
   server('stdio', 'stdio', SDKS, { ofPeer: 0.5 }),
-  oneShot('Start to first result, HTTP', 'json', { ofPeer: 0.85 }, { job: 'start' }),
-  oneShot('Start to first result, stdio', 'stdio', { ofPeer: 1, among: SDKS }, { job: 'start' }),
+  fetchHandler('Bun', { ofPeer: 1 / 3 }),
+  fetchHandler('Deno', {}),
+  fetchHandler('workerd', {}),
+  oneShot("Client's start to first result, HTTP", 'json', { ofPeer: 0.85 }, { job: 'start' }),
+  oneShot("Client's start to first result, stdio", 'stdio', { ofPeer: 1 }, { job: 'start' }),
+  ...[3, 103].map((tools) =>
+    oneShot(
+      `Server's start to first result, ${tools} tools`,
+      'stdio',
+      { ofPeer: 0.55 },
+      { tools, peers: SDKS, run: startToFirstResult },
+    ),
+  ),
   ...big('stdio', 'stdio'),
   ...big('SSE answer', 'stream'),
+  bundle("A page's client", 'client'),
+  bundle("A Worker's server", 'server'),
 ];

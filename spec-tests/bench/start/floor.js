@@ -1,0 +1,3 @@
+import { serve } from '../floor-server.js';
+
+await serve('stdio');
