@@ -47,7 +47,7 @@ t.test('the client waits 5 s between polls unless it is told otherwise, and 5 s 
   const waits = [];
   const { setTimeout: real } = globalThis;
   t.capture(globalThis, 'setTimeout', (callback, ms, ...rest) => {
-    const isPoll = /at sleep .*device-flow/.test(new Error().stack);
+    const isPoll = /at sleep .*\n +at poll /.test(new Error().stack);
     return isPoll ? (waits.push(ms), real(callback, 0)) : real(callback, ms, ...rest);
   });
   await open();

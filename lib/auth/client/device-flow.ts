@@ -6,6 +6,7 @@
  */
 import { printDeviceCode } from '#platform/auth';
 import { McpwireError } from '../../jsonrpc/errors.ts';
+import { sleep } from '../../wire/timers.ts';
 import { isTransient, isTransientStatus, quote, unauthorized, unavailable } from '../errors.ts';
 import type { Network } from '../network.ts';
 import type { Login, LoginDraft } from '../stores/token-store.ts';
@@ -109,6 +110,7 @@ function toMilliseconds(seconds: unknown): number | undefined {
 async function poll(issuer: IssuerClient, login: LoginDraft, code: DeviceCode, signal: AbortSignal): Promise<Login> {
   for (let { intervalMs } = code; Date.now() < code.expiresAt;) {
     await sleep(Math.min(intervalMs, MAX_INTERVAL_MS), signal);
+    signal.throwIfAborted();
     const result = await issuer
       .requestTokens(DEVICE_GRANT, { device_code: code.deviceCode })
       .catch((error: unknown) => {
@@ -121,19 +123,4 @@ async function poll(issuer: IssuerClient, login: LoginDraft, code: DeviceCode, s
     else if (result.code !== 'authorization_pending') throw loginRefused(login, result);
   }
   throw unauthorized(`The code ${code.userCode} expired before anyone entered it at ${login.issuer}. ${LOG_IN_AGAIN}`);
-}
-
-function sleep(ms: number, signal: AbortSignal): Promise<void> {
-  signal.throwIfAborted();
-  return new Promise((resolve, reject) => {
-    const abort = (): void => {
-      clearTimeout(timer);
-      reject(signal.reason);
-    };
-    const timer = setTimeout(() => {
-      signal.removeEventListener('abort', abort);
-      resolve();
-    }, ms);
-    signal.addEventListener('abort', abort, { once: true });
-  });
 }
