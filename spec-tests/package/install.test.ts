@@ -33,9 +33,9 @@ t.test('the tarball installs in under 9 MiB, passes publint and attw, and its co
   );
 });
 
-t.test('the tour of npm start reaches all four transports, checks the example, and exits 0', async (t) => {
+t.test('the tour of npm start reaches all four transports, bridges and checks the example, and exits 0', async (t) => {
   const output = await run('.', process.execPath, 'fixtures/start.js');
-  t.match(output, /over stdio.*over streamable-http.*over sse.*over websocket.*Passed\. 0 fail/s);
+  t.match(output, /over stdio.*over streamable-http.*over sse.*over websocket.*through the bridge.*Passed\. 0 fail/s);
   t.match(
     await run('.', process.execPath, 'fixtures/start.js', 'tools', 'node docs/examples/notes-server.js'),
     'add_note',
