@@ -27,7 +27,7 @@ export function createHandler(served: Servable, options: HandlerOptions = {}): H
   const server = serverState(served, options);
   const router = new Router(server, options);
   const { connections } = router;
-  connections.newSessionId = async () => (await import('../transports/http/session-id.ts')).v4();
+  connections.newSessionId = async () => (await import('uuid')).v4();
   const turn = new Turn();
   const stop = server.start();
   const clock = setInterval(() => connections.tick(), connections.tickMs).unref();
@@ -86,9 +86,10 @@ export function createHandler(served: Servable, options: HandlerOptions = {}): H
 /**
  * A stdio server, which shares this entry, starts sooner without these. They are not left until first use, though: an
  * import that fails under load, for want of a file descriptor, fails for good.
+ * @internal
  */
 export async function loadLibraries(): Promise<typeof import('ws')> {
-  const [ws] = await Promise.all([import('ws'), import('../transports/http/session-id.ts')]);
+  const [ws] = await Promise.all([import('ws'), import('uuid')]);
   return ws;
 }
 

@@ -1,8 +1,8 @@
 import { Ajv2020 } from 'ajv/dist/2020.js';
 import fc from 'fast-check';
 import t from 'tap';
-import { Definitions } from '../../dist/agent/shapes/definition.js';
-import { AI_SDK, ANTHROPIC, OPENAI } from '../../dist/agent/shapes/vendors.js';
+import { Definitions } from '../../build/agent/shapes/definition.js';
+import { AI_SDK, ANTHROPIC, OPENAI } from '../../build/agent/shapes/vendors.js';
 import { textToolset } from '../../fixtures/agent/text-server.js';
 
 const ajv = new Ajv2020({ strict: false, validateFormats: false });

@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import t from 'tap';
-import { ExactInteger, exactOf, parseJson, stringifyJson, wasRounded } from '../../dist/jsonrpc/exact-json.js';
+import { ExactInteger, exactOf, parseJson, stringifyJson, wasRounded } from '../../build/jsonrpc/exact-json.js';
 
 const again = (text) => stringifyJson(exactOf(parseJson(text)));
 

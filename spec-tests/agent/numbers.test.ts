@@ -1,11 +1,11 @@
 // An integer that a double cannot hold is never changed in silence.
 import { once } from 'node:events';
-import { connect, RpcError } from 'mcpwire';
-import { connectAll } from 'mcpwire/agent';
-import { createServer, listen } from 'mcpwire/server';
+import { connect, RpcError } from '../../build/index.js';
+import { connectAll } from '../../build/agent/index.js';
+import { createServer, listen } from '../../build/server/index.js';
 import t from 'tap';
 import { WebSocket } from 'ws';
-import { ExactInteger, exactOf } from '../../dist/jsonrpc/exact-json.js';
+import { ExactInteger, exactOf } from '../../build/jsonrpc/exact-json.js';
 import { textServer, textToolset } from '../../fixtures/agent/text-server.js';
 import { run, SERVER } from '../../fixtures/cli/run.js';
 

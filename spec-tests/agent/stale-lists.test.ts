@@ -1,7 +1,7 @@
 // A list that has outlived its ttlMs is read again (2026-07-28, Server utilities, "Caching").
 import { setTimeout as sleep } from 'node:timers/promises';
 import t from 'tap';
-import { ToolList } from '../../dist/agent/tool-list.js';
+import { ToolList } from '../../build/agent/tool-list.js';
 import { textToolset } from '../../fixtures/agent/text-server.js';
 import { until } from '../../fixtures/scripted/index.js';
 

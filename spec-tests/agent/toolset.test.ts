@@ -4,7 +4,7 @@ import fc from 'fast-check';
 import { connectAll } from 'mcpwire/agent';
 import { createServer, listen } from 'mcpwire/server';
 import t from 'tap';
-import { uniqueName } from '../../dist/agent/names.js';
+import { uniqueName } from '../../build/agent/names.js';
 import { entry, isRunning, SERVER } from '../../fixtures/cli/run.js';
 
 const ACCEPTED = /^[a-zA-Z0-9_-]{1,64}$/;

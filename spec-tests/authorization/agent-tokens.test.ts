@@ -6,7 +6,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { promisify } from 'node:util';
 import { agentTokens, folderAgentStore } from 'mcpwire/auth';
 import t from 'tap';
-import { memoryAgentStore } from '../../dist/auth/verifiers/agent-store.js';
+import { memoryAgentStore } from '../../build/auth/verifiers/agent-store.js';
 
 function open(t, store) {
   const agents = agentTokens({ store });

@@ -1,6 +1,6 @@
 import t from 'tap';
-import { connect, RpcError } from 'mcpwire';
-import { Dispatcher } from '../../dist/jsonrpc/dispatcher.js';
+import { connect, RpcError } from '../../build/index.js';
+import { Dispatcher } from '../../build/jsonrpc/dispatcher.js';
 import { answer } from '../../fixtures/scripted/answers.js';
 
 function dispatcher(options) {

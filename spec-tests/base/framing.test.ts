@@ -1,19 +1,19 @@
 // Seeded properties of the framers, and a bounded fuzz of every parser that reads what a peer or a user wrote.
 import fc from 'fast-check';
 import t from 'tap';
-import { detectTransport, McpwireError } from 'mcpwire';
-import { parseTarget } from '../../dist/client/detect.js';
-import { parseMessages } from '../../dist/client/leniency.js';
-import { faultIn } from '../../dist/jsonrpc/messages.js';
-import { mirroredParameters } from '../../dist/protocol/mirrored.js';
-import { bodySaysSessionIsGone, idOfResponse } from '../../dist/transports/leniency.js';
-import { ResumableStream } from '../../dist/transports/streamable-http/client-session.js';
-import { decodeMirrored, encodeMirrored, mediaType, retryAfterMs } from '../../dist/wire/header-values.js';
-import { LineReader } from '../../dist/transports/stdio/lines.js';
-import { Secrets } from '../../dist/wire/redaction.js';
-import { sseReader } from '../../dist/wire/sse-reader.js';
-import { formatEvent, KEEP_ALIVE } from '../../dist/wire/sse-writer.js';
-import { excerpt } from '../../dist/wire/text.js';
+import { detectTransport, McpwireError } from '../../build/index.js';
+import { parseTarget } from '../../build/client/detect.js';
+import { parseMessages } from '../../build/client/leniency.js';
+import { faultIn } from '../../build/jsonrpc/messages.js';
+import { mirroredParameters } from '../../build/protocol/mirrored.js';
+import { bodySaysSessionIsGone, idOfResponse } from '../../build/transports/leniency.js';
+import { ResumableStream } from '../../build/transports/streamable-http/client-session.js';
+import { decodeMirrored, encodeMirrored, mediaType, retryAfterMs } from '../../build/wire/header-values.js';
+import { LineReader } from '../../build/transports/stdio/lines.js';
+import { Secrets } from '../../build/wire/redaction.js';
+import { sseReader } from '../../build/wire/sse-reader.js';
+import { formatEvent, KEEP_ALIVE } from '../../build/wire/sse-writer.js';
+import { excerpt } from '../../build/wire/text.js';
 import { isDeepStrictEqual as same } from 'node:util';
 import { validateHeaderValue } from 'node:http';
 

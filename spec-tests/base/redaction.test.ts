@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import t from 'tap';
-import { describeCommand, Secrets } from '../../dist/wire/redaction.js';
+import { describeCommand, Secrets } from '../../build/wire/redaction.js';
 
 const inJson = (text) => JSON.stringify(text).slice(1, -1);
 const everyUnit = (text, escape) => text.replace(/[^]/g, (unit) => escape(unit.charCodeAt(0)));

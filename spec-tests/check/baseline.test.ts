@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
 import t from 'tap';
 import { summarize } from 'mcpwire/check';
-import { formatBaseline, nowPassing, parseBaseline, updateBaseline } from '../../dist/check/baseline.js';
+import { formatBaseline, nowPassing, parseBaseline, updateBaseline } from '../../build/check/baseline.js';
 
 const SAMPLE = readFileSync('fixtures/samples/check-baseline-v1.json', 'utf8');
 const open = (text, encoding = 'utf8') => parseBaseline(Buffer.from(text, encoding), 'known.json');

@@ -1,7 +1,7 @@
 import { existsSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import t from 'tap';
-import { CHECKS } from '../../dist/check/checks.js';
+import { CHECKS } from '../../build/check/checks.js';
 import { startServer } from '../../fixtures/check/server.js';
 import { checksTable, TABLE_FILE } from '../../fixtures/check/table.js';
 import { runScript } from '../../fixtures/check/violations.js';

@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import t from 'tap';
-import { compareFiles } from '../../dist/check/diff.js';
+import { compareFiles } from '../../build/check/diff.js';
 import { checkFixture } from '../../fixtures/check/violations.js';
 import { run } from '../../fixtures/cli/run.js';
 

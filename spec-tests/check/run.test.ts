@@ -2,7 +2,7 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import t from 'tap';
 import { check } from 'mcpwire/check';
-import { MCPWIRE } from '../../dist/version.js';
+import { MCPWIRE } from '../../build/version.js';
 import { LISTS } from '../../fixtures/check/features.js';
 import { LEGACY, MODERN } from '../../fixtures/check/peer.js';
 import { startServer } from '../../fixtures/check/server.js';

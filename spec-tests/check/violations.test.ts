@@ -1,5 +1,5 @@
 import t from 'tap';
-import { CHECKS } from '../../dist/check/checks.js';
+import { CHECKS } from '../../build/check/checks.js';
 import { stdioServer } from '../../fixtures/check/stdio.js';
 import { checkFixture, idsWith, runScript, VIOLATIONS } from '../../fixtures/check/violations.js';
 

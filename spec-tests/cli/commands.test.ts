@@ -3,7 +3,7 @@ import { readFileSync } from 'node:fs';
 import { createServer } from 'node:http';
 import { join } from 'node:path';
 import t from 'tap';
-import { commandNames } from '../../dist/cli/commands.js';
+import { commandNames } from '../../build/cli/commands.js';
 import { isRunning, run, SERVER, start } from '../../fixtures/cli/run.js';
 import { startEverything, startSdk2 } from '../../fixtures/peers/launch.js';
 

@@ -2,9 +2,9 @@ import { existsSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { stripVTControlCharacters as plain } from 'node:util';
 import t from 'tap';
-import { parseFlags } from '../../dist/cli/flags.js';
-import { columns, layOut } from '../../dist/cli/layout.js';
-import { typedValue } from '../../dist/cli/values.js';
+import { parseFlags } from '../../build/cli/flags.js';
+import { columns, layOut } from '../../build/cli/layout.js';
+import { typedValue } from '../../build/cli/values.js';
 import { entry, onTerminal, run, SERVER, withoutTerminal as skip } from '../../fixtures/cli/run.js';
 
 const folder = t.testdir();

@@ -1,8 +1,8 @@
 // What a caller adds to the wire: `_meta`, notifications of its own, and new roots.
 import { AsyncLocalStorage } from 'node:async_hooks';
 import t from 'tap';
-import { RpcError } from 'mcpwire';
-import { wasReceived } from '../../dist/jsonrpc/errors.js';
+import { connect, RpcError } from '../../build/index.js';
+import { wasReceived } from '../../build/jsonrpc/errors.js';
 import { failure, NETWORK_TRANSPORTS, open, result, scripted, until } from '../../fixtures/scripted/index.js';
 
 const [LEGACY, MODERN] = ['2025-11-25', '2026-07-28'];
@@ -91,6 +91,7 @@ t.test('a modern server is sent no announcement, and gets the new roots when it 
 });
 
 t.test('an RpcError that came from a server can be told from one that a handler makes', async (t) => {
-  const mcp = await open(t, (await scripted(t)).url);
+  const mcp = await connect((await scripted(t)).url);
+  t.teardown(() => mcp.close());
   t.strictSame([await failure(mcp.request('no/such')), new RpcError(-32601, 'Mine')].map(wasReceived), [true, false]);
 });

@@ -9,8 +9,8 @@ import fc from 'fast-check';
 import t from 'tap';
 import { z } from 'zod';
 import { createServer, listen, RpcError } from 'mcpwire/server';
-import { Malformed, parseFrame } from '../../dist/transports/server-frames.js';
-import { readLimits } from '../../dist/transports/server-limits.js';
+import { Malformed, parseFrame } from '../../build/transports/server-frames.js';
+import { readLimits } from '../../build/transports/server-limits.js';
 import { call, LEGACY, MODERN, openRaw, request, textOf } from '../../fixtures/server/raw.js';
 import { object } from '../../fixtures/server/subject.js';
 

@@ -4,7 +4,7 @@ import fc from 'fast-check';
 import t from 'tap';
 import { z } from 'zod';
 import { createServer, listen } from 'mcpwire/server';
-import { UriTemplate } from '../../dist/server/uri-template.js';
+import { UriTemplate } from '../../build/server/uri-template.js';
 import { call, LEGACY, openRaw, request, textOf } from '../../fixtures/server/raw.js';
 
 const INFO = { name: 'test', version: '1' };

@@ -3,7 +3,7 @@ import * as fs from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import t from 'tap';
-import { lockFolder } from '../../dist/mailbox/folder/lock.js';
+import { lockFolder } from '../../build/mailbox/folder/lock.js';
 import { run, start } from '../../fixtures/cli/run.js';
 import { killRun } from '../../fixtures/mailbox/kill-run.js';
 import { addAgents, bytesOnDisk, connectAgent, scratchFolder, startMailbox } from '../../fixtures/mailbox/run.js';

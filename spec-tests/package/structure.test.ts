@@ -1,9 +1,9 @@
 // The shape of lib/: who may import whom, and what importing an entry loads.
 import { execFileSync } from 'node:child_process';
 import { existsSync, readdirSync, readFileSync } from 'node:fs';
-import { dirname, join } from 'node:path';
+import { dirname, join, relative, resolve } from 'node:path';
 import t from 'tap';
-import { MCPWIRE } from '../../dist/version.js';
+import { MCPWIRE } from '../../build/version.js';
 
 const FOUNDATIONS = ['jsonrpc/', 'wire/', 'protocol/', 'version.ts'];
 const HTTP_PLUMBING = ['platform/node-http.ts', 'transports/http/send.ts'];
@@ -29,7 +29,6 @@ const MAY_IMPORT = [
   ],
   ['tasks/', FOUNDATIONS],
   ['bridge/', [...FOUNDATIONS, 'client/', 'server/', 'tasks/messages.ts', 'agent/names.ts', sharedByTransports]],
-  ['server/server.ts', [...FOUNDATIONS, 'server/', 'tasks/server.ts']],
   ['server/in-memory.ts', [...FOUNDATIONS, 'server/', sharedByTransports]],
   ['server/index.ts', [...FOUNDATIONS, 'server/', 'store/contract.ts', 'platform/fetch-handler.ts']],
   [
@@ -108,19 +107,85 @@ t.test('importing an entry loads no heavy library and no other entry, and requir
       require('mcpwire${subpath.slice(1)}');
       session.post('Debugger.enable');`;
     const loaded = execFileSync(process.execPath, ['-e', program], { encoding: 'utf8', stdio: 'pipe' });
-    const usesTheClient = subpath === './agent' || subpath === './bridge';
-    const others = entries.filter(([other]) => other !== subpath && !(usesTheClient && other === '.'));
-    t.match(loaded, file.slice(1), subpath);
+    const usesClient = ['.', './agent', './bridge'].includes(subpath);
+    const others = entries.filter(([other]) => other !== subpath && !(usesClient && other === '.'));
+    t.match(loaded, resolve(file), subpath);
     t.notMatch(loaded, /node_modules\/(undici|execa|ws|ajv|ioredis|node-sqlite3-wasm)\//, subpath);
     t.strictSame(
-      others.filter(([, other]) => loaded.includes(other.slice(1))),
+      others.filter(([, other]) => loaded.includes(resolve(other))),
       [],
       subpath,
     );
+    t.equal(loaded.includes('/parts/client.js'), usesClient, subpath);
+    t.equal(loaded.includes('/parts/server.js'), ['./server', './bridge', './redis'].includes(subpath), subpath);
   }
 });
 
 t.test('the library names itself with the version of its package, which depends on no MCP SDK', async (t) => {
   t.strictSame(MCPWIRE, { name: manifest.name, version: manifest.version });
   t.notMatch(readFileSync('package-lock.json', 'utf8'), /modelcontextprotocol|json-?rpc/i);
+});
+
+const sources = readdirSync('lib', { recursive: true }).filter((file) => /\.c?ts$/.test(file));
+const codeOf = (file) => readFileSync(join('lib', file), 'utf8').replace(/\/\*[^]*?\*\/|^\s*\/\/.*/gm, '');
+
+/** The files of lib/ that a file imports, for their types too. A `#platform` import leads to that of every runtime. */
+function importsOf(file) {
+  return [...codeOf(file).matchAll(/(?:from |import\()'([.#][^']+)'/g)].flatMap(([, specifier]) => {
+    if (specifier.startsWith('.')) return join(dirname(file), specifier);
+    const targets = JSON.stringify(manifest.imports[specifier]).matchAll(/dist\/([\w/-]+)\.js/g);
+    return [...targets].map(([, name]) => `${name}.ts`);
+  });
+}
+
+function circlesAmong(files, importsOf) {
+  const [finished, circles] = [new Set(), []];
+  function visit(file, path) {
+    if (path.includes(file)) return circles.push([...path.slice(path.indexOf(file)), file].join(' -> '));
+    if (finished.has(file)) return;
+    for (const imported of importsOf(file)) visit(imported, [...path, file]);
+    finished.add(file);
+  }
+  for (const file of files) visit(file, []);
+  return circles;
+}
+
+t.test('no files import each other in a circle, even for types', async (t) => {
+  t.strictSame(
+    circlesAmong(['a'], (file) => (file === 'a' ? ['b'] : ['a'])),
+    ['a -> b -> a'],
+  );
+  t.ok(sources.flatMap(importsOf).length > sources.length);
+  t.strictSame(circlesAmong(sources, importsOf), []);
+});
+
+t.test('nor do the parts of the package, whose classes would then be used before they are defined', async (t) => {
+  const built = readdirSync('dist', { recursive: true }).filter((file) => file.endsWith('.js'));
+  const staticImportsOf = (file) =>
+    [...readFileSync(join('dist', file), 'utf8').matchAll(/^(?:import|export) (?:.* from )?"([.#][^"]+)"/gm)].map(
+      ([, specifier]) =>
+        specifier.startsWith('.') ? join(dirname(file), specifier) : relative('dist', manifest.imports[specifier].node),
+    );
+  t.strictSame(circlesAmong(built, staticImportsOf), []);
+});
+
+t.test('outside platform/ and stdio, the core uses nothing that only Node has', async (t) => {
+  const portable = /^(jsonrpc|wire|json-schema|protocol|transports(?!\/stdio)|client|server|tasks|store(?!\/redis))\//;
+  const needsNode = (file) =>
+    /'node:|\bBuffer\b|(?<!\/)\bprocess\.[a-z]|\bNodeJS\.|\bsetImmediate\(/.test(codeOf(file));
+  t.ok(needsNode('transports/stdio/server.ts'));
+  t.strictSame(
+    sources.filter((file) => portable.test(file) && needsNode(file)),
+    [],
+  );
+});
+
+t.test('nothing that users embed is loaded by createRequire or by a computed name', async (t) => {
+  const embedded = sources.filter((file) => !/^(cli|mailbox)\//.test(file));
+  t.strictSame(
+    embedded.filter((file) =>
+      /createRequire|(await |[=>(,[] ?|return )(import|require)\((?!'[^']+'[,)])/.test(codeOf(file)),
+    ),
+    [],
+  );
 });

@@ -4,7 +4,7 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { resolve } from 'node:path';
 import t from 'tap';
 import ts from 'typescript';
-import { commandNames, loadCommand } from '../../dist/cli/commands.js';
+import { commandNames, loadCommand } from '../../build/cli/commands.js';
 
 const RECORD = 'fixtures/surface.txt';
 const mcpwire = (...args) => execFileSync(process.execPath, ['dist/cli/main.js', ...args], { encoding: 'utf8' });

@@ -97,7 +97,7 @@ t.test('ioredis is loaded again after a moment without file descriptors', needsR
 
 t.test('so is SQLite', async (t) => {
   const outcomes = await withoutDescriptors(
-    `import { openDatabase } from './dist/mailbox/folder/format.js'`,
+    `import { openDatabase } from './build/mailbox/folder/format.js'`,
     `openDatabase(${JSON.stringify(`${scratchFolder()}/mail.sqlite`)}).close()`,
   );
   t.match(outcomes, [/EMFILE/, /^worked$/]);

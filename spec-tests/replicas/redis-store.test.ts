@@ -10,7 +10,7 @@ import { inspect as show, promisify } from 'node:util';
 import fc from 'fast-check';
 import t from 'tap';
 import { redisStore } from 'mcpwire/redis';
-import { memoryStore } from '../../dist/store/memory.js';
+import { memoryStore } from '../../build/store/memory.js';
 import { freePort } from '../../fixtures/nginx.js';
 import { DURABLE, redisMissing, startRedis } from '../../fixtures/redis.js';
 import { dumpKeys, inspect, loadKeys } from '../../fixtures/replicas/keys.js';

@@ -1,8 +1,8 @@
 // Redirects, cookies, challenges, dates and line ends, as their RFCs and HTML have them.
 import t from 'tap';
 import { connect } from 'mcpwire';
-import { CookieJar } from '../../dist/transports/http/cookies.js';
-import { retryAfterMs } from '../../dist/wire/header-values.js';
+import { CookieJar } from '../../build/transports/http/cookies.js';
+import { retryAfterMs } from '../../build/wire/header-values.js';
 import { answer, error, failure, NETWORK_TRANSPORTS, next, open, scripted } from '../../fixtures/scripted/index.js';
 
 process.env.TZ = 'Asia/Tokyo';

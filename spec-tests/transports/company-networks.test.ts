@@ -2,7 +2,7 @@
 import { execFileSync } from 'node:child_process';
 import t from 'tap';
 import { connect } from 'mcpwire';
-import { proxyFor } from '../../dist/platform/node-http.js';
+import { proxyFor } from '../../build/platform/node-http.js';
 import { proxyTo, selfSigned, withoutOpenssl as skip } from '../../fixtures/scripted/company.js';
 import { failure, NETWORK_TRANSPORTS, open, scripted } from '../../fixtures/scripted/index.js';
 
@@ -65,7 +65,7 @@ t.test('NO_PROXY exempts hosts, domains and ports', async (t) => {
 });
 
 t.test("the host's global dispatcher is left alone, and a quiet stream has no time limit", async (t) => {
-  const { createAgent } = await import('../../dist/platform/node-http.js');
+  const { createAgent } = await import('../../build/platform/node-http.js');
   const agent = await createAgent(new URL('http://127.0.0.1:1'));
   const options = agent[Object.getOwnPropertySymbols(agent).find(({ description }) => description === 'options')];
   t.hasStrict(options, { headersTimeout: 0, bodyTimeout: 0 });
