@@ -2,7 +2,6 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { HttpPort, ResponseHeaders } from '../transports/http/server-port.ts';
 import { HttpError } from '../transports/http/server-reply.ts';
-import { firstValue } from '../wire/header-values.ts';
 import { offHeap, Outbox } from './node-outbox.ts';
 
 /** How long the rest of a refused body is skipped. Closing on a client that is still sending would lose it the 413. */
@@ -53,7 +52,8 @@ export class NodePort implements HttpPort {
 
   header(name: string): string | undefined {
     const value = this.request.headers[name];
-    return typeof value === 'string' || Array.isArray(value) ? firstValue(value) : undefined;
+    if (typeof value === 'string') return value;
+    return Array.isArray(value) ? value[0] : undefined;
   }
 
   headerNames(): string[] {
@@ -107,7 +107,8 @@ export class NodePort implements HttpPort {
     const { request } = this;
     if (!request.complete) setTimeout(() => request.complete || request.socket.destroy(), SKIP_MS).unref();
     const data = offHeap(body);
-    this.writeHead(status, status === 204 ? headers : { ...headers, 'content-length': `${Buffer.byteLength(data)}` });
+    const length = status === 204 ? undefined : { 'content-length': `${Buffer.byteLength(data)}` };
+    this.writeHead(status, Object.assign({}, headers, length));
     this.#response.end(data);
   }
 

@@ -100,6 +100,7 @@ export class HttpExchange implements Receiver {
   #resolve!: (response: HttpResponse) => void;
   #reject!: (error: Error) => void;
   #aborted = false;
+  #ended = false;
 
   #url: URL;
   #redirects = 0;
@@ -141,6 +142,14 @@ export class HttpExchange implements Receiver {
 
   clearTimeout(): void {
     clearTimeout(this.#timer);
+    this.#timer = undefined;
+  }
+
+  /** The end of a stream usually arrives with its last event, and then no timer is made. */
+  abortUnlessEndedWithin(ms: number): void {
+    void Promise.resolve().then(() => {
+      if (!this.#ended && !this.#aborted) this.#timer ??= setTimeout(() => this.abort(), ms);
+    });
   }
 
   onHead(head: Head): void {
@@ -153,6 +162,7 @@ export class HttpExchange implements Receiver {
       this.abort(localError(error, 'CALLBACK_FAILED', 'unknown'));
     }
     if (this.#aborted) return;
+    this.#ended = false;
     if (succeeded(head)) {
       if (isEventStream(head)) this.#feedEvents = this.#eventReader();
       this.#options.onOpen?.(head, this.#url);
@@ -179,6 +189,7 @@ export class HttpExchange implements Receiver {
 
   onEnd(): void {
     this.#feedEvents?.();
+    this.#ended = true;
     this.clearTimeout();
     const { status, headers } = this.#head!;
     const body = this.#feedEvents ? undefined : decodeUtf8(this.#body.take());
@@ -191,6 +202,7 @@ export class HttpExchange implements Receiver {
 
   onError(error: Error, outcome: Outcome): void {
     if (this.#head && !succeeded(this.#head)) return this.onEnd();
+    this.#ended = true;
     this.clearTimeout();
     const message = `${this.#request.method} ${describeUrl(this.#url)} failed: ${error.message}`;
     this.#reject(new McpwireError(outcome === 'unsent' ? 'CONNECT_FAILED' : 'CONNECTION_LOST', message, { outcome }));

@@ -114,7 +114,12 @@ export class Reply implements HeaderReader, CallerConnection {
   send(status: number, json?: string, headers?: ResponseHeaders): void {
     if (!this.writable) return;
     this.#ended = true;
-    this.port.respond(status, { ...(json !== undefined && JSON_HEADERS), ...headers, ...this.corsHeaders }, json);
+    const type = json === undefined ? {} : JSON_HEADERS;
+    this.port.respond(
+      status,
+      (headers ?? this.corsHeaders) ? { ...type, ...headers, ...this.corsHeaders } : type,
+      json,
+    );
     if (this.port.unsent > 0) this.#newBacklog().afterWrite(0);
   }
 

@@ -16,7 +16,6 @@ import { METHODS } from '../../protocol/methods.ts';
 import type { Revision } from '../../protocol/revisions.ts';
 import { encodeMirrored, JSON_TYPE, SSE_TYPE } from '../../wire/header-values.ts';
 import type { SseEvent } from '../../wire/sse-reader.ts';
-import type { Timer } from '../../wire/timers.ts';
 import { cancellation } from '../channel.ts';
 import { responder, type ClientArrival, type ClientTransport } from '../client-end.ts';
 import { HttpExchange, type HttpClient } from '../http/exchange.ts';
@@ -69,8 +68,7 @@ export class StreamableHttpClient implements ClientTransport {
     const { owner } = this.#http;
     const session = this.#legacySession();
     const stream = session && new ResumableStream(id);
-    const headers = { ...POST_HEADERS, ...(session?.headers() ?? exchange.mirrored) };
-    let streamEndTimer: Timer | undefined;
+    const headers = Object.assign({}, POST_HEADERS, session?.headers() ?? exchange.mirrored);
 
     const onEvent = (event: SseEvent): void => {
       if (event.event === 'endpoint') {
@@ -79,7 +77,7 @@ export class StreamableHttpClient implements ClientTransport {
       }
       stream?.record(event);
       if (event.event === 'message' && event.data !== '') this.#deliver(event.data, id);
-      if (!owner.awaits(id)) streamEndTimer ??= setTimeout(() => post.abort(), STREAM_END_WAIT_MS);
+      if (!owner.awaits(id)) post.abortUnlessEndedWithin(STREAM_END_WAIT_MS);
     };
     const post = new HttpExchange(
       this.#http,
@@ -93,7 +91,6 @@ export class StreamableHttpClient implements ClientTransport {
       },
     );
     const onEnded = (failure: unknown): void => {
-      clearTimeout(streamEndTimer);
       if (!owner.awaits(id) || failure === undefined) return;
       // Resumption, with `Last-Event-ID`.
       if (stream?.canResumeAfter(failure)) session?.resume(stream, id).catch((error: Error) => exchange.fail(error));
