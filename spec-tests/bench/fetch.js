@@ -44,13 +44,20 @@ const SDK_CLIENT = `
   const client = new Client({ name: 'c', version: '1' });
   await client.connect(new StreamableHTTPClientTransport(new URL(location.href)));
   console.log(await client.listTools());`;
+const SDK_SERVER = `
+  import { createMcpHandler, fromJsonSchema, McpServer } from '@modelcontextprotocol/server';
+  export default createMcpHandler(() => {
+    const server = new McpServer({ name: 's', version: '1' });
+    server.registerTool('echo', { inputSchema: fromJsonSchema({ type: 'object' }) }, () => ({ content: [] }));
+    return server;
+  });`;
 
 export async function bundleSize({ subject, end }) {
   const conditions = end === 'server' ? WORKER_CONDITIONS : undefined;
   const ours = subject === 'mcpwire';
   const program = {
     client: ours ? PAGE_CLIENT : SDK_CLIENT,
-    server: ours ? WORKER_SERVER : "export { default } from './bench-fetch.js';",
+    server: ours ? WORKER_SERVER : SDK_SERVER,
   };
   return { value: (await bundleBytes(ours ? here('.') : PEERS, program[end], conditions)) / 1000 };
 }

@@ -365,7 +365,7 @@ t.test('close settles while a token is still being checked, on every transport',
 });
 
 t.test('an error of our own reaches onError, and its text does not reach the peer', async (t) => {
-  const { memoryStore } = await import('../../build/store/memory.js');
+  const { memoryStore } = await import('../../dist/store/memory.js');
   const store = memoryStore();
   const { url, errors } = await serveTools(t, {}, { store });
   const session = await startSession(url);

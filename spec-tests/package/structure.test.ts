@@ -117,7 +117,7 @@ t.test('importing an entry loads no heavy library and no other entry, and requir
       subpath,
     );
     t.equal(loaded.includes('/parts/client.js'), usesClient, subpath);
-    t.equal(loaded.includes('/parts/server.js'), ['./server', './bridge', './redis'].includes(subpath), subpath);
+    t.equal(loaded.includes('/parts/server.js'), ['./server', './bridge'].includes(subpath), subpath);
   }
 });
 

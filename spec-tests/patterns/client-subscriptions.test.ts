@@ -13,6 +13,7 @@ import {
   until,
 } from '../../fixtures/scripted/index.js';
 
+const byText = (a, b) => a.localeCompare(b);
 const [LEGACY, MODERN] = ['2025-11-25', '2026-07-28'];
 const warning = (mcp, wanted) => next(mcp, 'warning', ({ code }) => code === wanted);
 const isSubscribe = (turn) => turn.is('subscriptions/listen') || turn.is('resources/subscribe');
@@ -62,7 +63,7 @@ for (const revision of [LEGACY, MODERN]) {
     peer.channel.terminate();
     const [{ message }] = await Promise.all([warning(mcp, 'BACKGROUND_FAILURE'), warning(mcp, 'NOTIFICATIONS_MISSED')]);
     t.match(message, 'note://b');
-    t.strictSame(granted().sort(), ['note://a', 'note://c']);
+    t.strictSame(granted().sort(byText), ['note://a', 'note://c']);
     refusing = false;
     await warning(mcp, 'NOTIFICATIONS_MISSED');
     t.ok(granted().includes('note://b'));
@@ -140,7 +141,7 @@ t.test('after any series of overlapping changes, the server holds each wanted UR
       if (awaited) await pending.at(-1);
     }
     await Promise.all(pending);
-    await until(() => `${openListens(peer).flatMap(urisOf).sort()}` === `${[...subscribed.keys()].sort()}`);
+    await until(() => `${openListens(peer).flatMap(urisOf).sort(byText)}` === `${[...subscribed.keys()].sort(byText)}`);
     await mcp.close();
   });
   await t.resolves(fc.assert(holds, { seed: 2026, numRuns: 60, timeout: 20_000, endOnFailure: true }));

@@ -8,7 +8,7 @@ import t from 'tap';
 import { z } from 'zod';
 import { connect } from 'mcpwire';
 import { createServer, inMemory, listen } from 'mcpwire/server';
-import { memoryStore } from '../../build/store/memory.js';
+import { memoryStore } from '../../dist/store/memory.js';
 import { temporaryFolder } from '../../fixtures/scripted/index.js';
 import * as raw from '../../fixtures/server/raw.js';
 

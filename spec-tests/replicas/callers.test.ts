@@ -4,7 +4,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import fc from 'fast-check';
 import t from 'tap';
 import { redisStore } from 'mcpwire/redis';
-import { memoryStore } from '../../build/store/memory.js';
+import { memoryStore } from '../../dist/store/memory.js';
 import { Ranking } from '../../build/store/ranking.js';
 import { redisMissing, startRedis } from '../../fixtures/redis.js';
 import * as raw from '../../fixtures/server/raw.js';

@@ -10,7 +10,7 @@ import { inspect as show, promisify } from 'node:util';
 import fc from 'fast-check';
 import t from 'tap';
 import { redisStore } from 'mcpwire/redis';
-import { memoryStore } from '../../build/store/memory.js';
+import { memoryStore } from '../../dist/store/memory.js';
 import { freePort } from '../../fixtures/nginx.js';
 import { DURABLE, redisMissing, startRedis } from '../../fixtures/redis.js';
 import { dumpKeys, inspect, loadKeys } from '../../fixtures/replicas/keys.js';
@@ -370,9 +370,9 @@ t.test('a URL that is not a Redis URL is refused at once, without being repeated
 
 t.test('without ioredis the entry still loads, and redisStore says what to install', async (t) => {
   const folder = temporaryFolder(t);
-  for (const part of ['store', 'platform']) cpSync(join('dist', part), join(folder, part), { recursive: true });
+  cpSync('dist', join(folder, 'dist'), { recursive: true });
   cpSync('package.json', join(folder, 'package.json'));
-  const program = `const { redisStore } = await import('./store/redis/index.js');
+  const program = `const { redisStore } = await import('./dist/store/redis/index.js');
     try { redisStore({ url: 'redis://127.0.0.1' }) } catch (error) { console.log(error.message) }`;
   const { stdout } = await run(process.execPath, ['--input-type=module', '-e', program], { cwd: folder, env: {} });
   t.match(stdout, 'npm install ioredis');

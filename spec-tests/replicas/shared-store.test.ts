@@ -1,6 +1,6 @@
 // The store contract, and two listeners that share one store as two replicas would.
 import t from 'tap';
-import { memoryStore } from '../../build/store/memory.js';
+import { memoryStore } from '../../dist/store/memory.js';
 import { replicaRules } from './replica-rules.js';
 import { storeContract } from './store-contract.js';
 

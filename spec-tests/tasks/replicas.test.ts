@@ -5,7 +5,7 @@ import t from 'tap';
 import { connect } from 'mcpwire';
 import { redisStore } from 'mcpwire/redis';
 import { listen } from 'mcpwire/server';
-import { memoryStore } from '../../build/store/memory.js';
+import { memoryStore } from '../../dist/store/memory.js';
 import { DURABLE, redisMissing, startRedis } from '../../fixtures/redis.js';
 import { inspect, loadKeys } from '../../fixtures/replicas/keys.js';
 import { LEGACY, MODERN, textOf } from '../../fixtures/server/raw.js';

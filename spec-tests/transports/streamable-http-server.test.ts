@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import { request as httpRequest } from 'node:http';
 import { setTimeout as sleep } from 'node:timers/promises';
 import t from 'tap';
-import { memoryStore } from '../../build/store/memory.js';
+import { memoryStore } from '../../dist/store/memory.js';
 import * as raw from '../../fixtures/server/raw.js';
 
 const {
