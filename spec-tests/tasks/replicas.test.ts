@@ -5,6 +5,7 @@ import t from 'tap';
 import { connect } from 'mcpwire';
 import { redisStore } from 'mcpwire/redis';
 import { listen } from 'mcpwire/server';
+import { tasksIn } from '../../build/tasks/server-memory.js';
 import { memoryStore } from '../../dist/store/memory.js';
 import { DURABLE, redisMissing, startRedis } from '../../fixtures/redis.js';
 import { inspect, loadKeys } from '../../fixtures/replicas/keys.js';
@@ -142,7 +143,7 @@ for (const kind of ['memory', 'Redis']) {
     const redis = kind === 'Redis' && (await redisFor(t));
     const store = redis ? redisStore(redis) : memoryStore();
     t.teardown(store.use());
-    const { tasks } = store;
+    const tasks = tasksIn(store);
     const limits = { maxTasks: 5, maxTasksPerPrincipal: 2, maxTotalTaskBytes: 100, maxTaskBytesPerPrincipal: 30 };
     const idOf = (n) => `${n}`.repeat(36);
     const write = (owner, n, version, bytes, keepMs = 60_000, within = limits) =>
