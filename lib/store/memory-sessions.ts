@@ -11,11 +11,11 @@ import { bytesOfFields, SessionBudget } from './session-bytes.ts';
 interface Caller {
   readonly name: string;
   /** In the order in which they became idle. */
-  readonly idle: Chain<Session>;
+  readonly idle: Chain<StoredSession>;
   sessions: number;
 }
 
-export interface Session {
+export interface StoredSession {
   readonly id: string;
   readonly caller: Caller;
   readonly limits: StoreLimits;
@@ -27,28 +27,28 @@ export interface Session {
   fieldBytes: number;
   topicBytes: number;
   expiresAt: number;
-  expiryLink?: Link<Session> | undefined;
-  idleLink?: Link<Session> | undefined;
+  expiryLink?: Link<StoredSession> | undefined;
+  idleLink?: Link<StoredSession> | undefined;
 }
 
 export class MemorySessions {
-  readonly #sessions = new Map<string, Session>();
-  readonly #byExpiry = new Chain<Session>();
+  readonly #sessions = new Map<string, StoredSession>();
+  readonly #byExpiry = new Chain<StoredSession>();
   readonly #callers = new Map<string, Caller>();
   /** By their number of sessions. One that is found to have none idle leaves until it has. */
   readonly #ranking = new Ranking<Caller>();
   readonly #budget = new SessionBudget();
   readonly #events = new AllEvents();
-  readonly #onDelete: (session: Session) => void;
+  readonly #onDelete: (session: StoredSession) => void;
 
-  constructor(onDelete: (session: Session) => void) {
+  constructor(onDelete: (session: StoredSession) => void) {
     this.#onDelete = onDelete;
   }
 
   /** Undefined if `maxSessions` exist. The new session is in use until it is released. */
-  create(id: string, fields: SessionFields, limits: StoreLimits, name: string): Session | undefined {
+  create(id: string, fields: SessionFields, limits: StoreLimits, name: string): StoredSession | undefined {
     if (!this.#makeRoom(name, limits)) return undefined;
-    const caller = this.#callers.get(name) ?? { name, idle: new Chain<Session>(), sessions: 0 };
+    const caller = this.#callers.get(name) ?? { name, idle: new Chain<StoredSession>(), sessions: 0 };
     const log = new SessionLog(this.#events, name, limits);
     const fieldBytes = bytesOfFields(fields);
     const passed = this.#budget.resize(name, 0, fieldBytes, limits);
@@ -72,7 +72,7 @@ export class MemorySessions {
     return session;
   }
 
-  find(id: string): Session | undefined {
+  find(id: string): StoredSession | undefined {
     const session = this.#sessions.get(id);
     if (!session || session.expiresAt > performance.now()) return session;
     this.delete(session);
@@ -80,7 +80,7 @@ export class MemorySessions {
   }
 
   /** Restarts its idle time, and marks it as in use on a replica if one is given. */
-  touch(session: Session, replica: string | undefined): void {
+  touch(session: StoredSession, replica: string | undefined): void {
     session.expiresAt = performance.now() + session.limits.sessionIdleMs;
     this.#byExpiry.remove(session.expiryLink);
     session.expiryLink = this.#byExpiry.add(session);
@@ -88,14 +88,14 @@ export class MemorySessions {
     this.#requeue(session);
   }
 
-  release(session: Session, replica: string): void {
+  release(session: StoredSession, replica: string): void {
     const index = session.replicas.indexOf(replica);
     if (index >= 0) session.replicas.splice(index, 1);
     this.#requeue(session);
   }
 
   /** Throws if the session may not remember this much. A principal's own idle sessions go to make room. */
-  resize(session: Session, fieldBytes: number, topicBytes: number): void {
+  resize(session: StoredSession, fieldBytes: number, topicBytes: number): void {
     const { caller, limits } = session;
     if (topicBytes > limits.maxSubscriptionBytes) throw new LimitReached('maxSubscriptionBytes');
     const [from, to] = [session.fieldBytes + session.topicBytes, fieldBytes + topicBytes];
@@ -110,7 +110,7 @@ export class MemorySessions {
     session.topicBytes = topicBytes;
   }
 
-  delete(session: Session): void {
+  delete(session: StoredSession): void {
     const { caller } = session;
     this.#sessions.delete(session.id);
     this.#byExpiry.remove(session.expiryLink);
@@ -153,7 +153,7 @@ export class MemorySessions {
     return false;
   }
 
-  #requeue(session: Session): void {
+  #requeue(session: StoredSession): void {
     const { caller } = session;
     caller.idle.remove(session.idleLink);
     session.idleLink = session.replicas.length === 0 ? caller.idle.add(session) : undefined;

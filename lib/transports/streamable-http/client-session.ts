@@ -35,7 +35,7 @@ const MAX_FAILED_REPLAYS = 3;
 
 type Deliver = (text: string, requestId: Id | undefined) => void;
 
-export class Session {
+export class ClientSession {
   /** The agreed revision, for `MCP-Protocol-Version`. */
   protocolVersion: string | undefined;
   getStreamHasOpened = false;

@@ -21,7 +21,7 @@ import { responder, type ClientArrival, type ClientTransport } from '../client-e
 import { HttpExchange, type HttpClient } from '../http/exchange.ts';
 import { isEventStream, responseError, rpcErrorIn, succeeded, type HttpResponse } from '../http/response.ts';
 import { attributeError, errorIn, mayHoldMessage } from '../leniency.ts';
-import { ResumableStream, Session, STREAM_END_WAIT_MS } from './client-session.ts';
+import { ResumableStream, ClientSession, STREAM_END_WAIT_MS } from './client-session.ts';
 
 const POST_HEADERS = { accept: `${JSON_TYPE}, ${SSE_TYPE}`, 'content-type': JSON_TYPE };
 /** How long to wait for a 202. A server that never sends it has probably taken the notification all the same. */
@@ -30,7 +30,7 @@ const ACKNOWLEDGEMENT_WAIT = { ms: 10_000, error: new McpwireError('ABORTED', 'N
 export class StreamableHttpClient implements ClientTransport {
   readonly #url: URL;
   readonly #http: HttpClient;
-  readonly #session: Session;
+  readonly #session: ClientSession;
   readonly #respond: ReturnType<typeof responder>;
   #revision: Revision | undefined;
   #receive!: Receive<ClientArrival>;
@@ -39,7 +39,7 @@ export class StreamableHttpClient implements ClientTransport {
   constructor(url: URL, http: HttpClient) {
     this.#url = url;
     this.#http = http;
-    this.#session = new Session(url, http, (text, requestId) => this.#deliver(text, requestId));
+    this.#session = new ClientSession(url, http, (text, requestId) => this.#deliver(text, requestId));
     this.#respond = responder(http.owner, (body) => this.#postNotification(body));
   }
 
@@ -115,12 +115,16 @@ export class StreamableHttpClient implements ClientTransport {
     this.#onClosed();
   }
 
-  #legacySession(): Session | undefined {
+  #legacySession(): ClientSession | undefined {
     return this.#revision?.era === 'modern' ? undefined : this.#session;
   }
 
   /** Delivers the body of a POST that has ended. Returns the failure, if the request is left with no response. */
-  #readResponse(response: HttpResponse, { id, method }: Request, session: Session | undefined): Error | undefined {
+  #readResponse(
+    response: HttpResponse,
+    { id, method }: Request,
+    session: ClientSession | undefined,
+  ): Error | undefined {
     const { owner } = this.#http;
     if (!succeeded(response)) return session?.goneError(response, id) ?? this.#refusalError(response, id);
     if (mayHoldMessage(response.body)) this.#deliver(response.body, id);
