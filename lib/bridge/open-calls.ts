@@ -15,8 +15,25 @@ import type { Callers } from './backend.ts';
 import { OpenCall } from './open-call.ts';
 import { askSession, canAnswer, type UpstreamRequest } from './questions.ts';
 
-/** How long an upstream may go on working for a call that was cancelled. */
-const CANCELLED_WORK_MS = 30_000;
+/** How long an upstream may go on working for a call that has ended. */
+const LATE_WORK_MS = 30_000;
+
+/** Whose calls ended lately. Only the last two principals matter. */
+class EndedCalls {
+  #principalId: string | undefined;
+  #at = -Infinity;
+  #otherPrincipalAt = -Infinity;
+
+  add(principalId: string | undefined): void {
+    if (principalId !== this.#principalId) this.#otherPrincipalAt = this.#at;
+    this.#principalId = principalId;
+    this.#at = performance.now();
+  }
+
+  areAllOf(principalId: string | undefined): boolean {
+    return performance.now() - (principalId === this.#principalId ? this.#otherPrincipalAt : this.#at) > LATE_WORK_MS;
+  }
+}
 
 export class OpenCalls {
   readonly #callers: Callers;
@@ -25,8 +42,9 @@ export class OpenCalls {
   /** Oldest first. A call stays until its caller has had the outcome. */
   readonly #calls = new InFlightSet<OpenCall>();
   readonly #byProgressToken = new InFlight<number, OpenCall>();
-  /** By principal, when a call of theirs was last cancelled. Kept only if principals share the connection. */
-  readonly #cancelledAt = new Map<string | undefined, number>();
+  /** Kept only if principals share the connection. A log may follow any call's end; a question, only a cancellation. */
+  readonly #ended = new EndedCalls();
+  readonly #cancelled = new EndedCalls();
 
   constructor(callers: Callers, maxWaiting: number, serverInfo: () => Implementation | undefined) {
     this.#callers = callers;
@@ -46,7 +64,9 @@ export class OpenCalls {
     call.onClosed = () => {
       this.#calls.delete(call);
       if (progressToken !== undefined) this.#byProgressToken.delete(progressToken);
-      if (call.cancelled && this.#callers.shared) this.#cancelledAt.set(call.principalId, performance.now());
+      if (!this.#callers.shared) return;
+      this.#ended.add(call.principalId);
+      if (call.cancelled) this.#cancelled.add(call.principalId);
     };
     return call;
   }
@@ -73,7 +93,7 @@ export class OpenCalls {
 
   notify(notification: Notification, cause: OpenCall | undefined, task: OpenCall | undefined): void {
     const known = cause ?? task;
-    const possible = known ? [known] : this.#possibleCauses(undefined);
+    const possible = known ? [known] : this.#possibleCauses(this.#ended);
     const call = possible.find(
       ({ context, requestState }) => requestState === undefined && wants(context, notification),
     );
@@ -91,7 +111,7 @@ export class OpenCalls {
     if (task?.context.revision.era === 'modern' && canAnswer(task.context, question)) {
       return this.#askThrough(task, question, [withdrawn, task.signal]);
     }
-    const arrivedDuring = cause ? [cause] : this.#possibleCauses(task);
+    const arrivedDuring = cause ? [cause] : this.#possibleCauses(this.#cancelled, task);
     // The response to another call may have come in the same chunk, and that call is not the cause.
     if (arrivedDuring.length > 0 && !cause) await sleep(0);
     const open = arrivedDuring.filter((call) => !call.outcome && !call.cancelled && call.onClosed);
@@ -154,15 +174,12 @@ export class OpenCalls {
   }
 
   /** The calls that a message may be given to, oldest first, when the wire does not name one. */
-  #possibleCauses(task: OpenCall | undefined): OpenCall[] {
+  #possibleCauses(ended: EndedCalls, task?: OpenCall): OpenCall[] {
     const open = this.#calls.values().filter(({ outcome, upstreamCall }) => upstreamCall && !outcome);
     if (!this.#callers.shared) return open;
     if (task) return open.filter(({ principalId }) => principalId === task.principalId);
-    for (const [principalId, at] of this.#cancelledAt) {
-      if (performance.now() - at > CANCELLED_WORK_MS) this.#cancelledAt.delete(principalId);
-    }
-    const principals = new Set([...open.map(({ principalId }) => principalId), ...this.#cancelledAt.keys()]);
-    return principals.size === 1 ? open : [];
+    const oldest = open[0]?.principalId;
+    return open.every(({ principalId }) => principalId === oldest) && ended.areAllOf(oldest) ? open : [];
   }
 }
 

@@ -160,6 +160,18 @@ t.test('where principals share a connection, nothing of one reaches another', as
   await bob.notified('tools/list_changed');
 });
 
+t.test('on a shared connection, a log that may follow one principal’s response does not reach the next', async (t) => {
+  const { url } = await serveBridge(t, upstream('legacy'), { shared: true }, BY_NAME);
+  const open = (name) => caller(t, url, 'websocket', LEGACY, { capabilities: CAN_ASK, headers: as(name) });
+  const ann = await open('ann');
+  await ann.tool('log');
+  t.equal(ann.inbox.items.length, 2, 'a principal who is alone gets the logs');
+
+  const bob = await open('bob');
+  await bob.tool('log');
+  t.strictSame(bob.inbox.items, []);
+});
+
 t.test('a caller’s token and headers are never passed upstream', async (t) => {
   const server = createServer({ name: 'remote', version: '1' });
   server.tool('seen', {}, (_, { headers }) =>
