@@ -1,12 +1,15 @@
 /** The libraries that are slow to load, each loaded on first use. */
 const lazily = require('./node-lazily.cjs') as typeof import('./node-lazily.cts');
 
-/** `require` cannot load an ES module under Jest, nor one that is being imported at this very moment. */
+/**
+ * `require` cannot load an ES module under Jest or tsx, nor one that is being imported at this very moment. A lack of
+ * file descriptors must not reach `import()`, which would remember it.
+ */
 async function esModule<Library>(required: () => Library, imported: () => Promise<Library>): Promise<Library> {
   try {
     return required();
   } catch (error) {
-    if (!/^ERR_(REQUIRE_|INTERNAL_ASSERTION)/.test((error as NodeJS.ErrnoException).code ?? '')) throw error;
+    if (['EMFILE', 'ENFILE'].includes((error as NodeJS.ErrnoException).code!)) throw error;
     return imported();
   }
 }

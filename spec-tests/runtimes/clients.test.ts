@@ -38,6 +38,7 @@ for (const [command, file] of BUNDLERS) {
   });
 }
 
+t.test('the client uses all four transports under tsx', (t) => usesAllFour(t, project, ['tsx', 'client.js']));
 t.test('the client uses all four transports on Bun', (t) => usesAllFour(t, project, [BUN, 'client.js']));
 t.test('the client uses all four transports on Deno', (t) => usesAllFour(t, project, [DENO, 'run', '-A', 'client.js']));
 
