@@ -38,7 +38,7 @@ const CAUSES: Partial<Record<McpwireErrorCode, string>> = {
   NOT_MCP: 'does not speak MCP',
   SESSION_LOST: 'has restarted',
   TIMEOUT: 'did not answer in time',
-  UNAUTHORIZED: 'needs a login. Whoever runs the bridge can make one with mcpwire login',
+  UNAUTHORIZED: 'needs a login, or refused its token. Whoever runs the bridge can log in with mcpwire login',
 };
 
 /** What a legacy upstream is told of its client, once. */

@@ -25,6 +25,13 @@ import { HeldQuestions } from './questions.ts';
 
 let lastProgressToken = 0;
 
+/** The question has no answer, and another call may yet carry it. */
+export class CallEnded extends RpcError {
+  constructor(message = 'The call that was to carry this question has ended.') {
+    super(INTERNAL_ERROR, message);
+  }
+}
+
 export class OpenCall {
   /** The caller's latest request. */
   context: RequestContext;
@@ -103,9 +110,10 @@ export class OpenCall {
 
   settle(outcome: PromiseSettledResult<JsonObject>): void {
     this.outcome = outcome;
-    this.#questions?.refuseAll(new RpcError(INTERNAL_ERROR, 'The call that was to carry this question has ended.'));
     const respond = this.#takeResponse();
+    // A caller that is away may be answering another call's question, so that stays held until it is back.
     if (!respond) return;
+    this.#questions?.refuseAll(new CallEnded());
     this.#close();
     if (outcome.status === 'fulfilled') respond.resolve(outcome.value);
     else respond.reject(outcome.reason);
@@ -148,7 +156,7 @@ export class OpenCall {
     this.cancelled ??= reason;
     this.#call?.stop(reason);
     this.#cancellation?.abort(reason);
-    this.#questions?.refuseAll(new RpcError(INTERNAL_ERROR, reason.message));
+    this.#questions?.refuseAll(new CallEnded(reason.message));
     this.#takeResponse()?.reject(new RpcError(INTERNAL_ERROR, reason.message));
     this.#close();
   }

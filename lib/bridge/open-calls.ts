@@ -12,7 +12,7 @@ import { LOG_LEVELS, type Implementation, type LogLevel, type Progress } from '.
 import type { RequestContext } from '../server/context.ts';
 import { sleep, unref } from '../wire/timers.ts';
 import type { Callers } from './backend.ts';
-import { OpenCall } from './open-call.ts';
+import { CallEnded, OpenCall } from './open-call.ts';
 import { askSession, canAnswer, type UpstreamRequest } from './questions.ts';
 
 /** How long an upstream may go on working for a call that has ended. */
@@ -112,8 +112,17 @@ export class OpenCalls {
       return this.#askThrough(task, question, [withdrawn, task.signal]);
     }
     const arrivedDuring = cause ? [cause] : this.#possibleCauses(this.#cancelled, task);
+    return this.#askOneOf(arrivedDuring, question, withdrawn, !cause);
+  }
+
+  async #askOneOf(
+    arrivedDuring: OpenCall[],
+    question: UpstreamRequest,
+    withdrawn: AbortSignal,
+    isGuess: boolean,
+  ): Promise<JsonObject> {
     // The response to another call may have come in the same chunk, and that call is not the cause.
-    if (arrivedDuring.length > 0 && !cause) await sleep(0);
+    if (arrivedDuring.length > 0 && isGuess) await sleep(0);
     const open = arrivedDuring.filter((call) => !call.outcome && !call.cancelled && call.onClosed);
     const able = open.filter(({ context }) => canAnswer(context, question));
     // A call that waits for an answer is seldom the one that asks next, and a caller that is away may never come back.
@@ -121,7 +130,13 @@ export class OpenCalls {
     const allAreAway = open.every(({ requestState }) => requestState !== undefined);
     const call = present.find(({ asking }) => asking === 0) ?? present[0] ?? (allAreAway ? able[0] : undefined);
     // If it can only be this call's, it is of no use once that is cancelled.
-    if (call) return this.#askThrough(call, question, open.length === 1 ? [withdrawn, call.signal] : [withdrawn]);
+    if (call && open.length === 1) return this.#askThrough(call, question, [withdrawn, call.signal]);
+    if (call) {
+      return this.#askThrough(call, question, [withdrawn]).catch((error: unknown) => {
+        if (!(error instanceof CallEnded)) throw error;
+        return this.#askOneOf(open, question, withdrawn, isGuess);
+      });
+    }
 
     const { owner } = this.#callers;
     if (!owner?.canAnswer(question)) {

@@ -33,6 +33,12 @@ t.test('on a port it is on loopback, behind the Host and Origin guards', async (
   }
 });
 
+t.test('with no --allowed-origin, pages on loopback may call, as listen has it', async (t) => {
+  const { url } = await startCommand(t, [SERVER]);
+  const status = async (origin) => (await postModern(url, request(1, 'tools/list'), { origin })).status;
+  t.strictSame([await status('http://localhost:5173'), await status('https://evil.example')], [200, 403]);
+});
+
 t.test('a mistake on the command line is refused before anything starts', async (t) => {
   // 192.0.2.1 is for documentation, so even a bridge that failed to refuse could not bind it.
   const mistakes = [

@@ -88,6 +88,30 @@ t.test('a question that names no call goes to the oldest open call whose client 
   t.strictSame([textOf(await waits[0]), textOf(await resumed)], ['end ended', 'end ended']);
 });
 
+for (const [name, answers] of [
+  ['is answered after that call has ended', true],
+  ['goes to the next call if that one ends with no answer', false],
+]) {
+  t.test(`a question that an older call carries ${name}`, async (t) => {
+    const { url } = await serveBridge(t, upstream('legacy'));
+    const peer = await sessionless(t, url, CAN_ASK);
+    const older = peer.tool('wait', { key: 'end' });
+    await running(peer, 1);
+    const asking = peer.tool('ask');
+    const comeBack = ({ result: { inputRequests, requestState } }, params, answers) => {
+      const inputResponses = answers ? { [Object.keys(inputRequests)[0]]: ANSWER } : {};
+      return peer.ask(request(1, 'tools/call', { ...params, inputResponses, requestState }));
+    };
+
+    const asked = await older;
+    await peer.tool('open', { key: 'end' });
+    await peer.state();
+    t.equal(textOf(await comeBack(asked, { name: 'wait', arguments: { key: 'end' } }, answers)), 'end ended');
+    const last = answers ? await asking : await comeBack(await asking, { name: 'ask' }, true);
+    t.strictSame(JSON.parse(textOf(last)), [ANSWER]);
+  });
+}
+
 t.test(
   'a caller that never came back with its answer is not given the question of one that cannot answer',
   async (t) => {

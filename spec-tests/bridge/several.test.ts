@@ -12,7 +12,7 @@ import {
   startOnStdio,
   upstream,
 } from '../../fixtures/bridge/setup.js';
-import { run } from '../../fixtures/cli/run.js';
+import { MAIN, run } from '../../fixtures/cli/run.js';
 import { LEGACY, MODERN, request, textOf } from '../../fixtures/server/raw.js';
 
 const BOTH = { old: upstream('legacy', 'old'), new: upstream('modern', 'new') };
@@ -150,6 +150,16 @@ t.test('one that is down costs only its own items, and is announced when it come
   t.equal(textOf(await peer.tool('later__echo', { message: 'up' })), 'up');
   await peer.notified('tools/list_changed');
   t.strictSame(serversIn(await toolsOf(peer)), ['later', 'old']);
+});
+
+t.test("a file that holds the bridge's own entry does not start bridges without end", async (t) => {
+  const config = join(t.testdir(), 'mcp.json');
+  const all = { command: process.execPath, args: [MAIN, 'bridge', '--config', config] };
+  writeFileSync(config, JSON.stringify({ mcpServers: { old: BOTH.old, all } }));
+  const host = startOnStdio(t, ['--config', config]);
+  await host.shakeHands();
+  await host.until('is a bridge to itself', 'stderr');
+  t.strictSame(serversIn(await eventually(() => toolsOf(host).then((listed) => listed.length && listed))), ['old']);
 });
 
 t.test(

@@ -1,4 +1,5 @@
 /** `mcpwire bridge`: serves another server, or several as one, on this process's stdio or on a port. */
+import { realpathSync } from 'node:fs';
 import { describeFault } from '../../agent/config/errors.ts';
 import type { Bridge } from '../../bridge/bridge.ts';
 import type { BridgeOptions, UpstreamServer } from '../../bridge/options.ts';
@@ -26,7 +27,7 @@ const FLAGS = {
   ...PORT_FLAGS,
   shared: { type: 'boolean', help: 'One upstream connection for all, for a server with no state' },
   'max-upstreams': { type: 'string', value: 'N', help: 'Connections; past it a new caller gets 503 (default: 64)' },
-  idle: { type: 'string', value: 'TIME', help: 'Close a connection that is idle this long, or never (default: 10m)' },
+  idle: { type: 'string', value: 'TIME', help: 'Close a connection idle this long: 30s, 10m (default) or never' },
   'input-timeout': { type: 'string', value: 'TIME', help: 'How long a call waits for an answer (default: 10m)' },
   'allow-tool': {
     type: 'strings',
@@ -98,7 +99,6 @@ async function upstreamServers(call: Call): Promise<UpstreamServer[]> {
       throw new UsageError(`A bridge takes one target, or --config FILE.${quotingAdvice(operands)}`);
     return [await upstreamServer(call, undefined, await resolveTarget(call))];
   }
-  const options = targetOptions(call);
   const { configuredServers } = await import('../configured.ts');
   const wanted = (name: string): boolean => operands.length === 0 || operands.includes(name);
   const { names, servers, disabled, faults } = await configuredServers(call, flags.config, wanted);
@@ -112,7 +112,27 @@ async function upstreamServers(call: Call): Promise<UpstreamServer[]> {
 
   const entries = [...servers].filter(([name]) => wanted(name));
   if (entries.length === 0) throw new UsageError(`There is no server in ${flags.config} that can be served.`);
-  return Promise.all(entries.map(([name, entry]) => upstreamServer(call, name, entryTarget(name, entry, options))));
+  const options = targetOptions(call);
+  const targets = entries.map(([name, entry]) => {
+    const target = entryTarget(name, 'command' in entry ? withAncestry(flags.config!, name, entry) : entry, options);
+    return upstreamServer(call, name, target);
+  });
+  return Promise.all(targets);
+}
+
+/** The entries by which bridges started this process, one on each line. */
+const ANCESTRY = 'MCPWIRE_STARTED_BY';
+
+/** A host's file may hold the bridge's own entry, which would start bridges without end. */
+function withAncestry<Entry extends { env?: object | undefined }>(file: string, name: string, entry: Entry): Entry {
+  const ancestry = process.env[ANCESTRY]?.split('\n') ?? [];
+  const line = JSON.stringify([realpathSync(file), name]);
+  if (ancestry.includes(line)) {
+    throw new UsageError(
+      `Server "${name}" in ${file} is a bridge to itself. After the file, name the servers to serve.`,
+    );
+  }
+  return { ...entry, env: { ...entry.env, [ANCESTRY]: [...ancestry, line].join('\n') } };
 }
 
 /** Only on stdio is there a person at this machine, for whom a browser can be opened. */
@@ -174,7 +194,7 @@ function onPort(call: Call, address: Address): Serve {
     const options: ListenOptions = {
       ...address,
       ...(inputTimeoutMs !== undefined && { inputTimeoutMs }),
-      allowedOrigins,
+      allowedOrigins: allowedOrigins.length > 0 ? allowedOrigins : undefined,
       healthPath: '/healthz',
       verifyToken: agents && jwts ? either(agents.verify, jwts) : (agents?.verify ?? jwts),
       resource,
