@@ -2,6 +2,7 @@
 //
 //   server.use(rateLimit(() => 60));
 //
+// Under 2026-07-28 each round of a call that asks questions counts, since each runs the handler.
 // The counts are this process's. Replicas would keep them in a database that they share.
 import { RpcError } from 'mcpwire/server';
 

@@ -288,7 +288,7 @@ export class Handshake {
   #startModern({ revision, discovered }: Finding): Era {
     if (!discovered) {
       const pinned = this.#options.settings.protocolVersion;
-      throw new McpwireError('UNSUPPORTED', `${pinned} is pinned, but the server does not speak it.`);
+      throw new McpwireError('UNSUPPORTED', `${pinned} is pinned, but the server did not accept it.`);
     }
     const requests = new ModernRequests(this.#connection!, revision, this.#options.client);
     return new ModernEra(requests, discovered, this.#candidate);

@@ -24,6 +24,7 @@ export interface RunningServer extends AsyncDisposable {
 const IDLE_CONNECTION_MS = 65_000;
 
 export async function listen(served: Servable, options: ListenOptions = {}): Promise<RunningServer> {
+  if (typeof options !== 'object') throw new TypeError('listen takes options, such as { port: 3000 }.');
   const { port = 0, host = '127.0.0.1', prefix = '', allowedHosts = [], healthPath } = options;
   const name = nameOf(host);
   const [{ createServer }] = await Promise.all([import('node:http'), loadLibraries()]);

@@ -44,7 +44,7 @@ export function isShape(schema: object): schema is Shape {
 
 export function jsonSchemaOf(schema: StandardSchema, side: Side): JsonSchema {
   const { jsonSchema } = schema['~standard'];
-  if (!jsonSchema) throw new TypeError('it cannot give JSON Schema; zod can from version 4.2');
+  if (!jsonSchema) throw new TypeError('it cannot give JSON Schema; zod can from version 4.2, but zod/mini cannot');
   return jsonSchema[side]({ target: 'draft-2020-12' });
 }
 

@@ -18,6 +18,7 @@ import { copyOf, PendingInput } from './input.ts';
 import type { Entry } from './listing.ts';
 import type { Handler } from './open-server.ts';
 import { compileSchema, type CompiledSchema } from './schema.ts';
+import { isOnlyStandard } from './standard-schema.ts';
 
 export class Tool implements Entry {
   readonly item: Item;
@@ -32,6 +33,9 @@ export class Tool implements Entry {
 
   constructor(name: string, definition: ToolDefinition, handler: Handler<never, ToolReturn>) {
     const { inputSchema, outputSchema, scopes = [], ...described } = definition;
+    if (typeof definition !== 'object' || [definition, ...Object.values(described)].some(isOnlyStandard)) {
+      throw new Error('its second argument must be a definition, such as { description, inputSchema }');
+    }
     this.item = { kind: 'tool', name, definition };
     this.#name = name;
     this.#handler = handler;

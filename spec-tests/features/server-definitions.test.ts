@@ -50,6 +50,10 @@ t.test('a duplicate name, an invalid schema and a missing handler each throw a c
     ],
     [tool(object({ n: { type: 'number', 'x-mcp-header': 'N' } })), /x-mcp-header/],
     [tool(z.object({ when: z.date() })), /inputSchema is not valid/],
+    ...['Adds', { a: z.number() }, z.object({}), { parameters: z.object({}) }].map((definition) => [
+      () => server.tool('b', definition, ok),
+      /second argument must be a definition/,
+    ]),
     [() => createServer({ name: 'x' }), /name and a version/],
   ]) {
     t.throws(register, message);
@@ -57,6 +61,10 @@ t.test('a duplicate name, an invalid schema and a missing handler each throw a c
   await t.rejects(listen(server, { maxSessions: 0 }), /maxSessions must be a number, 1 or more/);
   await t.rejects(listen({}), /from createServer/);
 });
+
+t.test('a bare port is refused, where it would be ignored', (t) =>
+  t.rejects(listen(createServer(INFO), 0), { name: 'TypeError', message: /such as { port: 3000 }/ }),
+);
 
 t.test('a $ref is never fetched, and a schema that needs one is refused', async (t) => {
   let fetched = 0;
