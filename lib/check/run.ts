@@ -155,8 +155,11 @@ export class Run {
     target.legacyDiscover = discover;
     await connection.close();
     if (target.transport !== 'stdio') await this.#watchOutside('jsonrpc/unknown-method', connection.firstExchange);
-    else if (legacy && !this.#results.crashed(legacy, 'jsonrpc/unknown-method')) {
-      await this.#watchOutside('stdio/early-discover', discover, true);
+    else if (legacy) {
+      // If it answered, a list was asked for next, and a server that crashes in ordinary use may have died of that.
+      const otherCauses = ['jsonrpc/unknown-method', ...(discover.response ? ['jsonrpc/request-answered'] : [])];
+      const isExplained = otherCauses.some((id) => this.#results.crashed(legacy, id));
+      if (!isExplained) await this.#watchOutside('stdio/early-discover', discover, true);
     }
     return connection;
   }

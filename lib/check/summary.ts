@@ -1,6 +1,9 @@
 /** From verdicts to a decision: which results count against the server, and whether it passed. */
+import { CHECKS } from './checks.ts';
 import { couldNotStart, crashOf } from './report.ts';
 import type { CheckResult, Report, RevisionVerdict, ServerReport, Verdict } from './report.ts';
+import { isLegacy } from './revisions.ts';
+import { levelIn } from './rule.ts';
 
 /** A failure that is put up with: under one revision or, with none given, under all. */
 export interface KnownFailure {
@@ -56,11 +59,24 @@ export function verdictsOf(report: ServerReport, policy?: Policy): Record<string
   const verdicts = [...revisions]
     .sort((a, b) => b.localeCompare(a))
     .map((revision): [string, RevisionVerdict] => {
-      const results = report.results.filter((result) => result.revision === revision);
+      const results = report.results.filter((result) => countsUnder(result, revision));
       const { passed, failures } = decide({ ...report, results }, policy);
       return [revision, failures.length > 0 ? 'fail' : passed ? 'pass' : 'incomplete'];
     });
   return Object.fromEntries(verdicts);
+}
+
+/**
+ * A probe that is the same in every revision runs under the newest of its era alone. A fault that it finds or brings
+ * out counts under the older ones too, as it would if one of them were checked by itself.
+ */
+export function countsUnder(result: CheckResult, revision: string): boolean {
+  if (result.revision === revision) return true;
+  if (result.verdict !== 'fail' && result.verdict !== 'warn') return false;
+  if (!isLegacy(result.revision) || !isLegacy(revision)) return false;
+  const [rule, probe] = [result.id, result.seenIn ?? result.id].map((id) => CHECKS.find((check) => check.id === id));
+  if (!rule?.revisions.includes(revision) || !probe?.oncePerEra) return false;
+  return levelIn(rule, revision) === levelIn(rule, result.revision);
 }
 
 export function covers({ id, revision }: KnownFailure, result: CheckResult): boolean {

@@ -53,6 +53,11 @@ t.test('a process that a probe kills is started again, and its stderr is in the 
   t.match(stdout, /"id":null.*exited with status 3.*Out of luck/s);
 });
 
+t.test('a process that dies of tools/list is not also said to die of server/discover', async (t) => {
+  const report = await check(stdioServer({ ...LATEST, exitsOn: '"tools/list"' }), { only: ['ping', 'stdio'] });
+  t.strictSame(crashesOf(report), ['jsonrpc/request-answered']);
+});
+
 for (const [what, setup, id, options] of [
   ['exits in ordinary use', { exitsOn: '"uri":"note://pixel"' }, 'jsonrpc/request-answered', { only: ['ping'] }],
   [

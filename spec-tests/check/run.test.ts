@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import t from 'tap';
-import { check } from 'mcpwire/check';
+import { check, summarize } from 'mcpwire/check';
 import { MCPWIRE } from '../../build/version.js';
 import { LISTS } from '../../fixtures/check/features.js';
 import { LEGACY, MODERN } from '../../fixtures/check/peer.js';
@@ -212,6 +212,21 @@ t.test('the transport is found behind a bare host, a misleading path, a redirect
   t.strictSame(await found(`${base}/old`), ['streamable-http', 'pass']);
   t.strictSame(await found(base), ['streamable-http', 'pass']);
   t.strictSame(await found(`${base}/events`), ['sse', 'pass']);
+});
+
+t.test('a rate limit that lasts is no fault of the server, even with a short timeout', async (t) => {
+  const { url } = await serve(t, { intercept: answering(() => true, 429, {}, 'Slow down') });
+  await t.rejects(check(url, { timeoutMs: 2000 }), { code: 'CONNECT_FAILED', message: /HTTP 429/ });
+});
+
+t.test("a revision's verdict is the same in a whole run as when it is checked alone", async (t) => {
+  const [older, newer] = ['2025-06-18', '2025-11-25'];
+  const setup = { versions: [newer, older], fault: 'http/response-accepted', calls: [] };
+  const only = ['ping', 'http/response-accepted'];
+  const whole = await checkFixture(setup, { only });
+  t.strictSame(whole.verdicts, { [newer]: 'fail', [older]: 'fail' });
+  t.strictSame((await checkFixture(setup, { only, protocolVersion: older })).verdicts, { [older]: 'fail' });
+  t.equal(summarize(whole).failures.length, 1, 'and the fault is reported once');
 });
 
 t.test('a server that answers at all is checked, and one that cannot be reached is an error', async (t) => {

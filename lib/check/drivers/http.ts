@@ -86,7 +86,9 @@ export class HttpDriver {
     const inFlight = send(this.#agent, request, {
       onHead: (head) => {
         recorder.log({ type: 'response', method, url: url.href, ...head }, exchange);
-        again = attempts < MAX_ATTEMPTS ? nextAttempt(request, head, this.#endpoint.timeoutMs / 2) : undefined;
+        // The waits together must end well before the timeout, or a rate limit would look like silence.
+        const maxWaitMs = Math.max(0, exchange.start.time + this.#endpoint.timeoutMs / 2 - performance.now());
+        again = attempts < MAX_ATTEMPTS ? nextAttempt(request, head, maxWaitMs) : undefined;
         if (!again) Object.assign(exchange, head);
       },
       onData: (chunk) => {

@@ -4,7 +4,7 @@
  */
 import { couldNotStart } from '../report.ts';
 import type { CheckResult, Report, ServerReport, Verdict } from '../report.ts';
-import { assess, verdictsOf } from '../summary.ts';
+import { assess, countsUnder, verdictsOf } from '../summary.ts';
 import type { Policy } from '../summary.ts';
 import { ARROWS, brokenRules, factsOf, GRAVEST_FIRST, groupResults, provenance, rerunCommand } from './grouping.ts';
 import type { Checked, Group } from './grouping.ts';
@@ -185,8 +185,10 @@ function revisionCell(part: Part, revision: string): string {
   const verdict = verdictText(part, revision);
   if (!verdict) return '<td class="not-applicable">-</td>';
   const { failures } = assess(part.report, part.policy);
-  const failed = failures.filter((result) => result.revision === revision);
-  const inRevision = part.groups.filter(({ revisions }) => revisions.includes(revision));
+  const failed = failures.filter((result) => countsUnder(result, revision));
+  const inRevision = part.groups.filter(
+    ({ result, revisions }) => revisions.includes(revision) || countsUnder(result, revision),
+  );
   const group = inRevision.find(({ result, crashed }) => {
     if (verdict === 'fail') return failed.some(({ id }) => id === result.id);
     return crashed || result.verdict === (verdict === 'pass' ? 'pass' : 'inconclusive');

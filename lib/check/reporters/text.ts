@@ -5,7 +5,7 @@
 import { excerpt, printable } from '../../wire/text.ts';
 import { couldNotStart } from '../report.ts';
 import type { CheckResult, Report } from '../report.ts';
-import { assess } from '../summary.ts';
+import { assess, countsUnder } from '../summary.ts';
 import type { Policy } from '../summary.ts';
 import { ARROWS, brokenRules, factsOf, groupResults, isFault, provenance, rerunCommand } from './grouping.ts';
 import type { Checked, Group } from './grouping.ts';
@@ -137,8 +137,10 @@ function verdictCell(sheet: Sheet, revision: string, reference: string): Cell {
 /** The crashes under a revision, and the faults that count against it. */
 function causesUnder({ report, policy, faults }: Sheet, revision: string): Group[] {
   const { failures } = assess(report, policy);
-  return faults.filter(
-    ({ result, revisions, crashed }) => revisions.includes(revision) && (crashed || failures.includes(result)),
+  return faults.filter(({ result, revisions, crashed }) =>
+    revisions.includes(revision)
+      ? crashed || failures.includes(result)
+      : countsUnder(result, revision) && failures.includes(result),
   );
 }
 

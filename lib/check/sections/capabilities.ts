@@ -43,7 +43,7 @@ export const capabilities: Check[] = [
           server.require(feature);
           const page = server.listings.get(feature)?.pages[0];
           if (!page?.response) inconclusive(`${feature}/list was not answered.`, page);
-          if (requireReply(page).code === -32603) inconclusive(`${feature}/list met an internal error.`, page);
+          if (requireReply(page).code === -32603) inconclusive(`${feature}/list got ${page.outcome}`, page);
           return expect(page.error === undefined, `${feature}/list`, page);
         },
       },

@@ -86,7 +86,7 @@ export const stdio = section({ spec: ['basic/transports#stdio', 'basic/transport
     // An exit is a crash, which takes the place of this finding.
     judge(_traffic, { target }) {
       const discover = target.legacyDiscover ?? notApplicable('The server was not found to be legacy alone.');
-      return target.recorderOf(discover).exited ? inconclusive('See jsonrpc/unknown-method.') : held(discover);
+      return target.recorderOf(discover).exited ? inconclusive('Another crash may be the cause.') : held(discover);
     },
   },
   {

@@ -29,6 +29,7 @@ const FLAGS = {
   parallel: { type: 'boolean', help: 'Let several processes of one stdio server run at once' },
   list: { type: 'boolean', help: 'List the checks, and connect to nothing' },
   ...TARGET_FLAGS,
+  timeout: { ...TARGET_FLAGS.timeout, help: "The wait for an answer (default: 10s, and 60s for a process's first)" },
 } as const satisfies FlagTable;
 
 type CheckInvocation = Invocation<typeof FLAGS>;
@@ -54,6 +55,8 @@ export const command = defineCommand({
   async run(invocation) {
     const { operands, flags } = invocation;
     if (flags.config === undefined && operands.length > 1) {
+      if (flags.json && operands.at(-1)!.endsWith('.json'))
+        throw new UsageError('--json takes no file: it prints. Use --json > FILE.');
       throw new UsageError(`Too many arguments.${quotingAdvice(operands)} Several servers are checked with --config.`);
     }
     const selection = { only: namesIn(flags.only), skip: namesIn(flags.skip) };
