@@ -12,6 +12,8 @@ type Container = Record<string, unknown>;
 
 /** A double holds every integer that has fewer digits. */
 const MIN_DIGITS = 16;
+/** Tried on every message. The digits are written out, since V8 skips ahead for those, and not for a count in braces. */
+const LARGE_INTEGER = new RegExp(`[-:,[ \t\r\n]${'\\d'.repeat(MIN_DIGITS)}`);
 
 /** For each parsed object or array with a rounded number at any depth: the digits of its own rounded members, by key. */
 const remembered = new WeakMap<object, Map<string, string>>();
@@ -40,7 +42,7 @@ export class ExactInteger {
 
 export function parseJson(text: string): unknown {
   const value: unknown = JSON.parse(text);
-  const quoted = mayHoldLargeInteger(text) ? quoteLargeIntegers(text) : text;
+  const quoted = LARGE_INTEGER.test(text) ? quoteLargeIntegers(text) : text;
   if (quoted !== text && isContainer(value)) rememberDigits(value, JSON.parse(quoted) as Container);
   return value;
 }
@@ -92,23 +94,6 @@ export function stringifyJson(value: unknown, indent?: number): string {
     return this[key] instanceof ExactInteger ? mark + this[key].digits : member;
   }
   return JSON.stringify(value, marked, indent).replace(new RegExp(`"${mark}([^"]+)"`, 'g'), '$1');
-}
-
-/** Runs on every message, so it reads only each 16th character: a run of 16 digits must cover one of them. */
-function mayHoldLargeInteger(text: string): boolean {
-  for (let at = MIN_DIGITS - 1; at < text.length; at += MIN_DIGITS) {
-    if (!isDigit(text, at)) continue;
-    let start = at;
-    while (start > 0 && isDigit(text, start - 1)) start--;
-    while (at < text.length && isDigit(text, at)) at++;
-    if (at - start >= MIN_DIGITS && ':,[- \t\r\n'.includes(text.charAt(start - 1))) return true;
-  }
-  return false;
-}
-
-function isDigit(text: string, at: number): boolean {
-  const code = text.charCodeAt(at);
-  return code >= 0x30 && code <= 0x39;
 }
 
 /** Valid JSON, with quotes around each long number that would be written back with other digits. */
