@@ -141,6 +141,13 @@ t.test('watch prints notifications until it is interrupted, and leaves no server
   t.notOk(isRunning(pidIn(record)));
 });
 
+t.test('watch ends the same way while a subscription still waits for its answer', async (t) => {
+  const { child, until, ended } = start(['watch', SERVER, 'note://unconfirmed']);
+  await until('note://unconfirmed');
+  child.kill('SIGINT');
+  t.matchStrict(await ended, { code: 0, stderr: /^$/ });
+});
+
 t.test('an interrupted call is cancelled, exits 130 and leaves no server', async (t) => {
   const record = join(t.testdir(), 'record');
   const { child, until, ended } = start(['call', SERVER, 'hang', '--trace', '--env', `RECORD=${record}`]);

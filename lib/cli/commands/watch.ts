@@ -41,9 +41,14 @@ export const command = defineCommand({
         else terminal.out.table([row({ method, params })], ['dim', 'cyan']);
       });
       const ended = untilEnded(client, terminal, signal);
-      if (level) await client.setLogLevel(level);
-      for (const uri of operands.slice(1)) await client.subscribe(uri);
-      terminal.err.text(`Watching ${label}. Press Ctrl-C to stop.`, 'dim');
+      try {
+        if (level) await client.setLogLevel(level);
+        for (const uri of operands.slice(1)) await client.subscribe(uri);
+        terminal.err.text(`Watching ${label}. Press Ctrl-C to stop.`, 'dim');
+      } catch (error) {
+        // Notifications may be on the screen already, and Ctrl-C is the usual end of a watch.
+        if (!signal.aborted) throw error;
+      }
 
       const cause = await ended;
       if (cause) throw new CommandError(exitCodeOf(cause, EXIT.unreachable), cause.message);
