@@ -99,6 +99,7 @@ async function upstreamServers(call: Call): Promise<UpstreamServer[]> {
       throw new UsageError(`A bridge takes one target, or --config FILE.${quotingAdvice(operands)}`);
     return [await upstreamServer(call, undefined, await resolveTarget(call))];
   }
+  const options = targetOptions(call);
   const { configuredServers } = await import('../configured.ts');
   const wanted = (name: string): boolean => operands.length === 0 || operands.includes(name);
   const { names, servers, disabled, faults } = await configuredServers(call, flags.config, wanted);
@@ -112,7 +113,6 @@ async function upstreamServers(call: Call): Promise<UpstreamServer[]> {
 
   const entries = [...servers].filter(([name]) => wanted(name));
   if (entries.length === 0) throw new UsageError(`There is no server in ${flags.config} that can be served.`);
-  const options = targetOptions(call);
   const targets = entries.map(([name, entry]) => {
     const target = entryTarget(name, 'command' in entry ? withAncestry(flags.config!, name, entry) : entry, options);
     return upstreamServer(call, name, target);
