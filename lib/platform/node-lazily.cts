@@ -20,9 +20,13 @@ function assertFreeDescriptor(): void {
   try {
     closeSync(openSync(devNull, 'r'));
   } catch (error) {
-    if (['EMFILE', 'ENFILE'].includes((error as NodeJS.ErrnoException).code!)) throw error;
+    if (lacksDescriptors(error)) throw error;
   }
 }
 
+function lacksDescriptors(error: unknown): boolean {
+  return ['EMFILE', 'ENFILE'].includes((error as NodeJS.ErrnoException).code!);
+}
+
 // @ts-expect-error: CommonJS has no typed export that is erasable.
-export = lazily;
+export = { lazily, lacksDescriptors };

@@ -1,5 +1,5 @@
 /** The libraries that are slow to load, each loaded on first use. */
-const lazily = require('./node-lazily.cjs') as typeof import('./node-lazily.cts');
+const { lazily, lacksDescriptors } = require('./node-lazily.cjs') as typeof import('./node-lazily.cts');
 
 /**
  * `require` cannot load an ES module under Jest or tsx, nor one that is being imported at this very moment. A lack of
@@ -9,7 +9,7 @@ async function esModule<Library>(required: () => Library, imported: () => Promis
   try {
     return required();
   } catch (error) {
-    if (['EMFILE', 'ENFILE'].includes((error as NodeJS.ErrnoException).code!)) throw error;
+    if (lacksDescriptors(error)) throw error;
     return imported();
   }
 }
